@@ -1,0 +1,8 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+
+# Headers only: the system's libraries are opened at run time, never linked.
+find_path(VERBLINE_VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
+find_path(VERBLINE_RDMACM_INCLUDE_DIR rdma/rdma_cma.h REQUIRED)

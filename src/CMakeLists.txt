@@ -1,0 +1,9 @@
+# Bottom up. A folder includes only folders before it; tests/layering_test.sh holds that rule.
+set(layers base wire link memory queue congestion transport cm engine sim device verbs rdmacm
+           rsocket api preload tools)
+
+foreach(layer IN LISTS layers)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
+    add_subdirectory(${layer})
+  endif()
+endforeach()

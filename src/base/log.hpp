@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+// Lines on stderr, each starting "verbline: ". Logging leaves errno alone.
+namespace verbline::log {
+
+enum class Level {
+  off,
+  error,  // The device cannot work as set up. Shown by default.
+  info,   // A refused verb or a queue pair error: the program may well expect these.
+  debug,
+};
+
+void set_level(Level level);
+bool enabled(Level level);
+// Limited to a burst of lines a second, since a peer can cause some of them.
+void write(std::string_view line);
+void write_formatted(Level level, fmt::string_view format, fmt::format_args args);
+
+template <typename... Args>
+void error(fmt::format_string<Args...> format, Args&&... args) {
+  write_formatted(Level::error, format, fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void info(fmt::format_string<Args...> format, Args&&... args) {
+  write_formatted(Level::info, format, fmt::make_format_args(args...));
+}
+
+template <typename... Args>
+void debug(fmt::format_string<Args...> format, Args&&... args) {
+  write_formatted(Level::debug, format, fmt::make_format_args(args...));
+}
+
+}  // namespace verbline::log

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace verbline {
+
+// A first-in first-out queue with indexing. It holds no memory until first used, and allocates
+// only to grow, so it stops allocating once it has seen its peak. Its users bound its size.
+template <typename T>
+class Ring {
+ public:
+  bool empty() const { return size_ == 0; }
+  std::size_t size() const { return size_; }
+
+  T& operator[](std::size_t index) { return slots_[(head_ + index) & (capacity_ - 1)]; }
+  const T& operator[](std::size_t index) const { return slots_[(head_ + index) & (capacity_ - 1)]; }
+  T& front() { return slots_[head_]; }
+  const T& front() const { return slots_[head_]; }
+  T& back() { return (*this)[size_ - 1]; }
+
+  T& push_back(T value) {
+    if (size_ == capacity_) grow();
+    return (*this)[size_++] = std::move(value);
+  }
+
+  T pop_front() {
+    T first = std::move(front());
+    head_ = (head_ + 1) & (capacity_ - 1);
+    --size_;
+    return first;
+  }
+
+  void clear() {
+    while (!empty()) pop_front();
+  }
+
+ private:
+  void grow() {
+    const std::size_t capacity = std::max<std::size_t>(2, 2 * capacity_);
+    auto slots = std::make_unique<T[]>(capacity);
+    for (std::size_t i = 0; i < size_; ++i) slots[i] = std::move((*this)[i]);
+    slots_ = std::move(slots);
+    capacity_ = capacity;
+    head_ = 0;
+  }
+
+  std::unique_ptr<T[]> slots_;
+  std::size_t capacity_ = 0;
+  std::size_t head_ = 0;
+  std::size_t size_ = 0;
+};
+
+}  // namespace verbline

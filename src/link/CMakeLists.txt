@@ -1,0 +1,1 @@
+verbline_layer(link SOURCES link_counters.cpp DEPENDS verbline_wire)

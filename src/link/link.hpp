@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/time.hpp"
+#include "link/link_counters.hpp"
+#include "link/packet.hpp"
+
+namespace verbline {
+
+struct LinkProperties {
+  std::string_view name;
+  // How many source ports there are to spray over: 1 to 256.
+  unsigned path_count = 64;
+  // Payload bytes that may arrive while nobody calls receive(), without loss.
+  std::size_t receive_window_bytes = 0;
+  // Bytes in a row that are cheaper to send on one path than on several; zero if none are.
+  std::size_t batch_bytes = 0;
+  // Delay that scheduling and batching add at the hosts, which is no sign of congestion.
+  Duration host_jitter = 2ms;
+  // The IP MTU, or zero where the host's interfaces decide.
+  std::size_t mtu = 0;
+};
+
+// The name of something that one process on the host owns, such as a listening port. Values below
+// 256 are blocks of queue pair numbers.
+using Mailbox = std::uint64_t;
+
+// Moves bursts of RoCEv2 packets, and owns everything below the base header as well as the ICRC.
+// One thread at a time calls it. Set-up calls throw Failure; the others never throw or block, and
+// contain no cancellation point.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  virtual const LinkProperties& properties() const = 0;
+  virtual LinkCounters& counters() = 0;
+
+  // The next burst, valid until the next call. Also does the link's own timed work.
+  virtual std::span<const InPacket> receive(Instant now) = 0;
+  // Takes every packet: each is sent, copied to a bounded backlog, or dropped and counted. Packets
+  // with one route stay in order. May write to the headers.
+  virtual void send(std::span<OutPacket> packets, Instant now) = 0;
+  // How many packets send() would take now without a backlog growing. While this is zero,
+  // deadline() says when to look again.
+  virtual std::size_t room(Instant now) = 0;
+
+  // Readable while receive() has something to return, or -1 if the link must be polled.
+  virtual int descriptor() const { return -1; }
+  // When receive() must be called even though the descriptor is quiet.
+  virtual Instant deadline() const { return never; }
+  virtual bool carrier() { return true; }
+
+  // Starts sending from and receiving on a local address. Calling it again does nothing.
+  virtual void listen(const Address& local) = 0;
+  // Joins a multicast group on the interface of `local`. Members on this host, the sender
+  // included, receive what is sent to it.
+  virtual void join(const Address& group, const Address& local) = 0;
+  virtual void leave(const Address& group, const Address& local) = 0;
+
+  // Reserves 65,536 queue pair numbers for this process and returns their top byte, from 1 to 254.
+  // The block is also claimed as a mailbox.
+  virtual std::uint8_t claim_qpn_block() = 0;
+  // False if it has an owner already, in this process or another.
+  virtual bool claim(Mailbox mailbox) = 0;
+  virtual void release(Mailbox mailbox) = 0;
+  // Passes a packet to the mailbox's owner in another process. False if there is none.
+  virtual bool forward(Mailbox mailbox, const InPacket& packet) = 0;
+};
+
+}  // namespace verbline

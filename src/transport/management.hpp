@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/time.hpp"
+#include "link/link.hpp"
+#include "wire/mad.hpp"
+
+namespace verbline {
+
+// Queue pair 1, as the engine offers it to a management agent. Any process on an address may be
+// the one to receive a datagram, so an agent forwards what it does not own.
+class ManagementPort {
+ public:
+  virtual ~ManagementPort() = default;
+
+  // Queues a datagram; it leaves with the engine's next burst.
+  virtual void send_datagram(const Route& route, const wire::Mad& mad) = 0;
+  // Throws Failure if the address cannot be used.
+  virtual void listen(const Address& local) = 0;
+  // A block of queue pair numbers that this process owns, and so one of its mailboxes.
+  virtual std::uint8_t home_block() = 0;
+  virtual bool claim(Mailbox mailbox) = 0;
+  virtual void release(Mailbox mailbox) = 0;
+  virtual bool forward(Mailbox mailbox, const InPacket& packet) = 0;
+};
+
+// Serves one management class. The engine calls it from poll().
+class ManagementAgent {
+ public:
+  virtual ~ManagementAgent() = default;
+
+  virtual void on_datagram(const wire::Mad& mad, const InPacket& packet, Instant now) = 0;
+  // Asked at every poll, so it must be cheap.
+  virtual Instant deadline() const = 0;
+  virtual void on_deadline(Instant now) = 0;
+};
+
+}  // namespace verbline

@@ -1,0 +1,1 @@
+verbline_layer(wire SOURCES address.cpp headers.cpp DEPENDS verbline_base PkgConfig::ISAL)
