@@ -1,1 +1,1 @@
-verbline_layer(link SOURCES link_counters.cpp DEPENDS verbline_wire)
+verbline_layer(link SOURCES datagram.cpp link_counters.cpp DEPENDS verbline_wire)

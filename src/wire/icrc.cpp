@@ -1,0 +1,136 @@
+#include "wire/icrc.hpp"
+
+#include <isa-l/crc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "wire/headers.hpp"
+
+namespace verbline::wire {
+namespace {
+
+constexpr std::size_t route_header_size = 8;  // Stands in for InfiniBand's local route header.
+constexpr std::size_t ipv4_size = 20;
+constexpr std::size_t ipv6_size = 40;
+constexpr std::size_t udp_size = 8;
+constexpr std::size_t ipv4_id_offset = 4;
+constexpr std::size_t bth_variant_offset = 4;
+constexpr std::uint8_t udp_protocol = 17;
+constexpr std::size_t max_datagram_size = 0xffff - ipv4_size - udp_size;
+// Up to here, copying a packet behind the pseudo-header is cheaper than a second call to ISA-L.
+constexpr std::size_t small_packet_size = 192;
+
+// Writes the outer headers with ones in each field that may change on the way.
+std::size_t write_pseudo_header(const Envelope& envelope, std::size_t packet_size,
+                                std::uint8_t* to) {
+  const std::size_t udp_length = udp_size + packet_size + icrc_size;
+  std::memset(to, 0xff, route_header_size);
+  std::uint8_t* const ip = to + route_header_size;
+  std::uint8_t* udp = nullptr;
+  if (envelope.destination.is_ipv4()) {
+    store_big_endian<4>(ip, 0x45ff0000 | (ipv4_size + udp_length));
+    store_big_endian<2>(ip + ipv4_id_offset, envelope.ip_id);
+    store_big_endian<2>(ip + 6, envelope.ip_flags);
+    store_big_endian<4>(ip + 8, 0xff00ffff | udp_protocol << 16);
+    std::memcpy(ip + 12, &envelope.source.bytes[12], 4);
+    std::memcpy(ip + 16, &envelope.destination.bytes[12], 4);
+    udp = ip + ipv4_size;
+  } else {
+    store_big_endian<4>(ip, 0x6fffffff);
+    store_big_endian<4>(ip + 4, udp_length << 16 | udp_protocol << 8 | 0xff);
+    std::memcpy(ip + 8, envelope.source.bytes.data(), 16);
+    std::memcpy(ip + 24, envelope.destination.bytes.data(), 16);
+    udp = ip + ipv6_size;
+  }
+  store_big_endian<4>(udp, std::uint32_t{envelope.source_port} << 16 | roce_port);
+  store_big_endian<4>(udp + 4, udp_length << 16 | 0xffff);
+  return udp + udp_size - to;
+}
+
+// Polynomials modulo CRC-32's, in its reflected form: the top bit is the constant term.
+constexpr std::uint32_t polynomial = 0xedb88320;
+constexpr std::uint32_t one = 0x80000000;
+
+constexpr std::uint32_t multiply(std::uint32_t left, std::uint32_t right) {
+  std::uint32_t product = 0;
+  for (int bit = 31; bit >= 0; --bit) {
+    product ^= right & -(left >> bit & 1);
+    right = right >> 1 ^ (polynomial & -(right & 1));
+  }
+  return product;
+}
+
+constexpr std::array<std::uint32_t, 256> powers_of(std::uint32_t base) {
+  std::array<std::uint32_t, 256> powers{one};
+  for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = multiply(powers[i - 1], base);
+  return powers;
+}
+
+constexpr std::uint32_t inverse_of_x = polynomial << 1 | 1;
+constexpr auto back_by_bytes = powers_of(powers_of(inverse_of_x)[8]);
+constexpr auto back_by_256_bytes = powers_of(multiply(back_by_bytes[255], back_by_bytes[1]));
+
+// The change to four bytes, `distance` from the end, that changes the CRC by `difference`.
+std::uint32_t cause_of(std::uint32_t difference, std::size_t distance) {
+  return multiply(multiply(difference, back_by_bytes[distance & 0xff]),
+                  back_by_256_bytes[distance >> 8]);
+}
+
+bool has_possible_size(Bytes datagram) {
+  return datagram.size() >= bth_size + icrc_size && datagram.size() <= max_datagram_size;
+}
+
+// Zero if the ICRC is right.
+std::uint32_t difference_in(const Envelope& envelope, Bytes datagram) {
+  const Bytes packet = datagram.first(datagram.size() - icrc_size);
+  const auto stored = __builtin_bswap32(load_big_endian<std::uint32_t>(&datagram[packet.size()]));
+  return Icrc(envelope, packet, packet.size()).value() ^ stored;
+}
+
+}  // namespace
+
+Icrc::Icrc(const Envelope& envelope, Bytes start, std::size_t packet_size) {
+  std::array<std::uint8_t, route_header_size + ipv6_size + udp_size + small_packet_size> masked;
+  const std::size_t offset = write_pseudo_header(envelope, packet_size, masked.data());
+  const std::size_t copied = start.size() <= small_packet_size ? start.size() : bth_size;
+  std::copy_n(start.data(), copied, &masked[offset]);
+  masked[offset + bth_variant_offset] = 0xff;
+  value_ = crc32_gzip_refl(0, masked.data(), offset + copied);
+  add(start.subspan(copied));
+}
+
+void Icrc::add(Bytes piece) {
+  if (!piece.empty()) value_ = crc32_gzip_refl(value_, piece.data(), piece.size());
+}
+
+void Icrc::store(std::uint8_t* to) const {
+  store_big_endian<icrc_size>(to, __builtin_bswap32(value_));
+}
+
+void write_icrc(const Envelope& envelope, MutableBytes datagram) {
+  const std::size_t size = datagram.size() - icrc_size;
+  Icrc(envelope, datagram.first(size), size).store(&datagram[size]);
+}
+
+bool check_icrc(const Envelope& envelope, Bytes datagram) {
+  return has_possible_size(datagram) && difference_in(envelope, datagram) == 0;
+}
+
+std::optional<std::uint16_t> check_icrc_without_id(Envelope envelope, Bytes datagram) {
+  if (!has_possible_size(datagram)) return std::nullopt;
+  const bool hidden = envelope.destination.is_ipv4() && !is_frame(datagram[0]);
+  if (!hidden) envelope.ip_id = envelope.destination.is_ipv4() ? datagram[frame_ip_id_offset] : 0;
+  const std::uint32_t difference = difference_in(envelope, datagram);
+  if (difference == 0) return envelope.ip_id;
+  if (!hidden) return std::nullopt;
+
+  const std::size_t distance = ipv4_size - ipv4_id_offset + udp_size + datagram.size() - icrc_size;
+  const std::uint32_t cause = cause_of(difference, distance);
+  if (cause > 0xffff) return std::nullopt;
+  return static_cast<std::uint16_t>(envelope.ip_id ^
+                                    __builtin_bswap16(static_cast<std::uint16_t>(cause)));
+}
+
+}  // namespace verbline::wire
