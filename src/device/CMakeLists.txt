@@ -1,0 +1,5 @@
+verbline_layer(device SOURCES
+  address_table.cpp
+  host_network.cpp
+  settings.cpp
+  DEPENDS verbline_link Threads::Threads)

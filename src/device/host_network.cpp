@@ -1,0 +1,153 @@
+#include "device/host_network.hpp"
+
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <tuple>
+
+#include "base/descriptor.hpp"
+#include "base/failure.hpp"
+#include "wire/headers.hpp"
+
+namespace verbline::host_network {
+namespace {
+
+// Calls visit(fields) for each line of a table under /proc. A missing file has no lines.
+template <typename Visitor>
+void for_each_row(const char* path, Visitor visit) {
+  // "c": reading is no cancellation point.
+  const auto close_file = [](std::FILE* file) { std::fclose(file); };
+  const std::unique_ptr<std::FILE, decltype(close_file)> file(std::fopen(path, "rec"));
+  std::array<char, 256> line{};
+  while (file && std::fgets(line.data(), line.size(), file.get())) {
+    std::vector<std::string_view> fields;
+    char* rest = line.data();
+    while (const char* field = strtok_r(rest, " \t\n", &rest)) fields.emplace_back(field);
+    visit(fields);
+  }
+}
+
+unsigned hexadecimal(std::string_view text) {
+  unsigned value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  return value;
+}
+
+Address ipv4_of(const sockaddr& address) {
+  return Address::from_ipv4(&reinterpret_cast<const sockaddr_in&>(address).sin_addr);
+}
+
+std::vector<LocalAddress> ipv4_addresses(int socket) {
+  ifconf list{};
+  if (ioctl(socket, SIOCGIFCONF, &list) < 0) return {};
+  std::vector<ifreq> requests(list.ifc_len / sizeof(ifreq));
+  list.ifc_req = requests.data();
+  if (requests.empty() || ioctl(socket, SIOCGIFCONF, &list) < 0) return {};
+  requests.resize(list.ifc_len / sizeof(ifreq));
+
+  std::vector<LocalAddress> found;
+  for (ifreq& request : requests) {
+    // An alias is named like "eth0:1".
+    LocalAddress entry{.address = ipv4_of(request.ifr_addr),
+                       .interface_name = {request.ifr_name, std::strcspn(request.ifr_name, ":")}};
+    if (ioctl(socket, SIOCGIFNETMASK, &request) < 0) continue;
+    entry.prefix_length =
+        std::popcount(load_big_endian<std::uint32_t>(ipv4_of(request.ifr_netmask).raw().data()));
+    found.push_back(std::move(entry));
+  }
+  return found;
+}
+
+void add_ipv6_addresses(std::vector<LocalAddress>& found) {
+  // Not yet, or never to be, bindable: IFA_F_TENTATIVE and IFA_F_DADFAILED.
+  constexpr unsigned unusable = 0x48;
+  // The fields are address, interface index, prefix length, scope, flags and interface name.
+  for_each_row("/proc/thread-self/net/if_inet6", [&](const auto& fields) {
+    if (fields.size() < 6 || fields[0].size() != 32 || hexadecimal(fields[4]) & unusable) return;
+    LocalAddress entry{.prefix_length = hexadecimal(fields[2]),
+                       .interface_name = std::string(fields[5])};
+    for (std::size_t i = 0; i < entry.address.bytes.size(); ++i) {
+      entry.address.bytes[i] = static_cast<std::uint8_t>(hexadecimal(fields[0].substr(2 * i, 2)));
+    }
+    found.push_back(std::move(entry));
+  });
+}
+
+// False if the interface is down or gone.
+bool describe_interface(int socket, LocalAddress& entry) {
+  ifreq request{};
+  entry.interface_name.copy(request.ifr_name, IFNAMSIZ - 1);
+  if (ioctl(socket, SIOCGIFFLAGS, &request) < 0 || !(request.ifr_flags & IFF_UP)) return false;
+  entry.running = request.ifr_flags & IFF_RUNNING;
+  if (ioctl(socket, SIOCGIFINDEX, &request) < 0) return false;
+  entry.interface_index = request.ifr_ifindex;
+  if (ioctl(socket, SIOCGIFMTU, &request) < 0) return false;
+  entry.mtu = request.ifr_mtu;
+  return true;
+}
+
+std::string default_route_interface() {
+  std::string name;
+  // The kernel lists the route with the best metric first. Field 7 is the mask.
+  for_each_row("/proc/thread-self/net/route", [&](const auto& fields) {
+    if (name.empty() && fields.size() > 7 && fields[7] == "00000000") name = fields[0];
+  });
+  return name;
+}
+
+}  // namespace
+
+std::vector<LocalAddress> addresses() {
+  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!probe) {
+    throw Failure(errno, "cannot list the host's addresses: {}; allow this process a UDP socket",
+                  std::strerror(errno));
+  }
+  auto found = ipv4_addresses(probe.get());
+  add_ipv6_addresses(found);
+  for (auto& entry : found) {
+    if (!describe_interface(probe.get(), entry)) entry.interface_index = 0;
+  }
+  std::erase_if(found, [](const auto& entry) { return entry.interface_index == 0; });
+
+  const auto rank = [preferred = default_route_interface()](const LocalAddress& entry) {
+    const Address& address = entry.address;
+    return std::tuple(address.is_link_local(), address.is_loopback(), !address.is_ipv4(),
+                      entry.interface_name != preferred, !entry.running);
+  };
+  std::ranges::stable_sort(found, {}, rank);
+  // Programs take GID 0 for an IPv4 address, even on a host whose only one is on loopback.
+  const auto ipv4 = std::ranges::find_if(found, &Address::is_ipv4, &LocalAddress::address);
+  if (ipv4 != found.end()) std::rotate(found.begin(), ipv4, ipv4 + 1);
+  return found;
+}
+
+std::optional<Address> route_source(const Address& destination) {
+  const bool ipv4 = destination.is_ipv4();
+  sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(wire::roce_port)};
+  sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(wire::roce_port)};
+  void* field = ipv4 ? static_cast<void*>(&four.sin_addr) : &six.sin6_addr;
+  std::memcpy(field, destination.raw().data(), destination.raw().size());
+  auto* name = ipv4 ? reinterpret_cast<sockaddr*>(&four) : reinterpret_cast<sockaddr*>(&six);
+  socklen_t size = ipv4 ? sizeof(four) : sizeof(six);
+
+  const Descriptor probe(socket(name->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  // Not connect(), which is a cancellation point.
+  if (!probe || syscall(SYS_connect, probe.get(), name, size) < 0 ||
+      getsockname(probe.get(), name, &size) < 0) {
+    return std::nullopt;
+  }
+  return ipv4 ? Address::from_ipv4(field) : Address::from_ipv6(field);
+}
+
+}  // namespace verbline::host_network

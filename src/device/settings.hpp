@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/log.hpp"
+#include "link/ethernet/host_config.hpp"
+#include "link/impairment.hpp"
+
+namespace verbline {
+
+struct Settings {
+  enum class LinkKind { automatic, udp, dpdk };
+  enum class Mode { automatic, standard };
+  enum class Congestion { automatic, window, dcqcn };
+  // Which devices programs see. With `all`, real ones come first and win a shared address.
+  enum class Devices { all, real, soft };
+
+  LinkKind link = LinkKind::automatic;
+  // Empty means the host's own.
+  std::vector<InterfaceAddress> addresses;
+  std::vector<Address> gateways;
+  std::string dpdk_arguments;
+  std::uint16_t vlan = 0;
+  std::size_t mtu = 0;
+  Mode mode = Mode::automatic;
+  Congestion congestion = Congestion::automatic;
+  Impairment impairment;
+  std::string pcap_path;
+  log::Level log_level = log::Level::error;
+  Devices devices = Devices::all;
+
+  bool uses_dpdk() const { return link == LinkKind::dpdk || !dpdk_arguments.empty(); }
+
+  // Reads every VERBLINE_* variable; an empty one is unset. Throws Failure on a bad value, and on
+  // values that do not go together.
+  static Settings from_environment();
+};
+
+// One setting, as both the launcher's option --NAME and the variable VERBLINE_NAME.
+struct SettingInfo {
+  std::string_view name;
+  std::string_view value_name;
+  std::string_view help;
+  void (*store)(std::string_view text, Settings& settings);
+
+  // Blank text leaves the default. Throws Failure.
+  void parse(std::string_view text, Settings& settings) const;
+  std::string variable() const;
+};
+
+std::span<const SettingInfo> all_settings();
+
+// Settings::devices alone, which holds even while another setting is bad.
+Settings::Devices chosen_devices();
+
+}  // namespace verbline

@@ -1,0 +1,9 @@
+#include "tools/command.hpp"
+#include "tools/subcommands.hpp"
+
+int main(int argc, char** argv) {
+  using namespace verbline::tools;
+  return Command::main(argc, argv, [](Command program) {
+    declare_run(program);
+  });
+}

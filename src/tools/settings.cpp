@@ -1,0 +1,22 @@
+#include "device/settings.hpp"
+
+#include <cstdlib>
+
+#include "tools/subcommands.hpp"
+
+namespace verbline::tools {
+
+void declare_settings(Command command) {
+  command.group("Settings (each is also a variable: --addr is VERBLINE_ADDR)");
+  for (const auto& setting : all_settings()) {
+    command.option("--" + std::string(setting.name), std::string(setting.value_name),
+                   std::string(setting.help), [&setting](const std::string& text) {
+                     Settings checked;
+                     setting.parse(text, checked);
+                     setenv(setting.variable().c_str(), text.c_str(), 1);
+                   });
+  }
+  command.group("Options");
+}
+
+}  // namespace verbline::tools
