@@ -1,0 +1,1 @@
+verbline_layer(memory SOURCES memory_table.cpp scatter_gather.cpp DEPENDS verbline_base)

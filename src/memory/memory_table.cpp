@@ -1,0 +1,132 @@
+#include "memory/memory_table.hpp"
+
+#include <cerrno>
+
+#include "base/failure.hpp"
+
+namespace verbline {
+namespace {
+
+constexpr unsigned remote_change = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
+void check_region(const Extent& extent) {
+  if ((extent.access & remote_change) != 0 && (extent.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
+    throw Failure(EINVAL,
+                  "remote write or atomic access needs local write access; "
+                  "add IBV_ACCESS_LOCAL_WRITE");
+  }
+  if (extent.iova + extent.length < extent.iova) {
+    throw Failure(EINVAL, "iova {:#x} plus length {} wraps around; choose a lower iova",
+                  extent.iova, extent.length);
+  }
+}
+
+}  // namespace
+
+std::uint32_t MemoryTable::add_region(const Extent& extent) {
+  check_region(extent);
+  return add(Kind::region, extent);
+}
+
+void MemoryTable::change_region(std::uint32_t key, const Extent& extent) {
+  check_region(extent);
+  without_windows(key).extent = extent;
+}
+
+std::uint32_t MemoryTable::add_window(Domain domain, ibv_mw_type type) {
+  if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2) {
+    throw Failure(EINVAL, "there is no window type {}; use IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
+                  static_cast<int>(type));
+  }
+  return add(type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2, {.domain = domain});
+}
+
+void MemoryTable::remove(std::uint32_t key) {
+  unbind(without_windows(key));
+  entries_.erase(key >> 8);
+}
+
+bool MemoryTable::bind(Domain domain, std::uint32_t qpn, const WindowBinding& binding) {
+  Entry* window = entries_.find(binding.window_key >> 8);
+  if (window == nullptr || window->kind == Kind::region || window->extent.domain != domain) {
+    return false;
+  }
+  const bool zero_based = (binding.access & IBV_ACCESS_ZERO_BASED) != 0;
+  if (window->kind == Kind::window_1 ? zero_based
+                                     : window->region != nullptr || binding.length == 0) {
+    return false;
+  }
+
+  std::uint8_t* memory = nullptr;
+  if (binding.length > 0) {
+    const unsigned needed =
+        IBV_ACCESS_MW_BIND | ((binding.access & remote_change) != 0 ? IBV_ACCESS_LOCAL_WRITE : 0);
+    memory = find_local(domain, binding.region_key, binding.address, binding.length, needed);
+    if (memory == nullptr) return false;
+  }
+
+  unbind(*window);
+  window->key = (window->key & ~0xffU) | (binding.new_key & 0xff);
+  if (memory == nullptr) return true;
+  window->extent = {.domain = domain,
+                    .access = binding.access,
+                    .memory = memory,
+                    .iova = zero_based ? 0 : binding.address,
+                    .length = binding.length};
+  window->qpn = qpn;
+  window->region = entries_.find(binding.region_key >> 8);
+  ++window->region->bound_windows;
+  ++bound_windows_;
+  return true;
+}
+
+bool MemoryTable::invalidate(Domain domain, std::uint32_t key) {
+  Entry* window = entries_.find(key >> 8);
+  if (window == nullptr || window->kind != Kind::window_2 || window->key != key ||
+      window->extent.domain != domain) {
+    return false;
+  }
+  unbind(*window);
+  return true;
+}
+
+void MemoryTable::unbind_from(std::uint32_t qpn) {
+  if (bound_windows_ == 0) return;
+  entries_.for_each([&](Entry& entry) {
+    if (entry.kind == Kind::window_2 && entry.qpn == qpn) unbind(entry);
+  });
+}
+
+std::uint32_t MemoryTable::add(Kind kind, const Extent& extent) {
+  if (entries_.size() == max_keys) {
+    throw Failure(ENOMEM, "all {} regions and windows are in use; release some", max_keys);
+  }
+  const auto tag = static_cast<std::uint8_t>(entropy_.next());
+  const auto make = [&](std::uint32_t id) {
+    return std::make_unique<Entry>(Entry{.extent = extent, .key = id << 8 | tag, .kind = kind});
+  };
+  return entries_.insert(entropy_, make).key;
+}
+
+MemoryTable::Entry& MemoryTable::without_windows(std::uint32_t key) {
+  Entry* entry = entries_.find(key >> 8);
+  if (entry == nullptr) {
+    throw Failure(EINVAL, "key {:#x} is not registered; release each region only once", key);
+  }
+  if (entry->bound_windows > 0) {
+    throw Failure(EBUSY, "{} windows are bound to the region; unbind or free them first",
+                  entry->bound_windows);
+  }
+  return *entry;
+}
+
+void MemoryTable::unbind(Entry& window) {
+  if (window.region == nullptr) return;
+  --window.region->bound_windows;
+  --bound_windows_;
+  window.region = nullptr;
+  window.qpn = 0;
+  window.extent = {.domain = window.extent.domain};
+}
+
+}  // namespace verbline

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/id_table.hpp"
+#include "base/random.hpp"
+
+namespace verbline {
+
+// A protection domain or an XRC domain: just a number that must match.
+using Domain = std::uint32_t;
+
+// What a key gives access to.
+struct Extent {
+  Domain domain = 0;
+  unsigned access = 0;  // ibv_access_flags
+  std::uint8_t* memory = nullptr;
+  // The address by which requests name the first byte.
+  std::uint64_t iova = 0;
+  std::uint64_t length = 0;
+};
+
+struct WindowBinding {
+  std::uint32_t window_key = 0;
+  // Only its low byte counts.
+  std::uint32_t new_key = 0;
+  std::uint32_t region_key = 0;
+  unsigned access = 0;
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+};
+
+// Memory regions and windows by key. A region's local and remote keys are the same number.
+class MemoryTable {
+ public:
+  static constexpr std::size_t max_keys = std::size_t{1} << 22;
+
+  explicit MemoryTable(Entropy& entropy) : entropy_(entropy) {}
+
+  // These throw Failure. The caller has checked that the memory is mapped.
+  std::uint32_t add_region(const Extent& extent);
+  void change_region(std::uint32_t key, const Extent& extent);
+  std::uint32_t add_window(Domain domain, ibv_mw_type type);
+  // Removes a region or window. A window's key may be one that it had earlier.
+  void remove(std::uint32_t key);
+
+  // The memory behind a range, or null unless the key grants all of `access` to all of it.
+  std::uint8_t* find_local(Domain domain, std::uint32_t key, std::uint64_t address,
+                           std::uint64_t length, unsigned access) const {
+    const Entry* entry = entries_.find(key >> 8);
+    if (entry == nullptr || entry->kind != Kind::region) return nullptr;
+    return entry->find(domain, key, address, length, access);
+  }
+  std::uint8_t* find_remote(Domain domain, std::uint32_t qpn, std::uint32_t key,
+                            std::uint64_t address, std::uint64_t length, unsigned access) const {
+    const Entry* entry = entries_.find(key >> 8);
+    if (entry == nullptr || (entry->kind == Kind::window_2 && entry->qpn != qpn)) return nullptr;
+    return entry->find(domain, key, address, length, access);
+  }
+
+  // Work requests of queue pair `qpn`. False if the rules for windows forbid it.
+  bool bind(Domain domain, std::uint32_t qpn, const WindowBinding& binding);
+  bool invalidate(Domain domain, std::uint32_t key);
+  // Unbinds the type 2 windows of a queue pair that is going away.
+  void unbind_from(std::uint32_t qpn);
+
+ private:
+  enum class Kind : std::uint8_t { region, window_1, window_2 };
+
+  struct Entry {
+    Extent extent;
+    std::uint32_t key = 0;
+    Kind kind = Kind::region;
+    std::uint32_t bound_windows = 0;
+    // Of a bound window.
+    std::uint32_t qpn = 0;
+    Entry* region = nullptr;
+
+    std::uint8_t* find(Domain domain, std::uint32_t given_key, std::uint64_t address,
+                       std::uint64_t length, unsigned access) const {
+      const std::uint64_t offset = address - extent.iova;
+      const bool granted = key == given_key && extent.domain == domain &&
+                           (extent.access & access) == access && offset <= extent.length &&
+                           length <= extent.length - offset;
+      return granted ? extent.memory + offset : nullptr;
+    }
+  };
+
+  std::uint32_t add(Kind kind, const Extent& extent);
+  Entry& without_windows(std::uint32_t key);
+  void unbind(Entry& window);
+
+  Entropy& entropy_;
+  IdTable<Entry, 24> entries_;
+  std::size_t bound_windows_ = 0;
+};
+
+}  // namespace verbline

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "base/bytes.hpp"
+#include "memory/memory_table.hpp"
+
+namespace verbline {
+
+inline constexpr std::uint32_t max_segments = 32;
+
+using Segments = std::span<const ibv_sge>;
+
+inline std::uint64_t length_of(Segments segments) {
+  std::uint64_t length = 0;
+  for (const ibv_sge& segment : segments) length += segment.length;
+  return length;
+}
+
+// Copies to memory that a program may be watching: the last bytes appear last, in one store.
+void place(std::uint8_t* to, Bytes from);
+
+// A work request's buffers as one run of bytes. Keys are checked at every access, so memory is
+// never touched once its region is gone. Ranges must lie within length_of(segments).
+struct LocalBuffer {
+  const MemoryTable& table;
+  Domain domain;
+  Segments segments;
+
+  bool allows(unsigned access) const;
+  // Fills `pieces`, which has room for every segment, and returns how many it used.
+  std::optional<std::size_t> gather(std::uint64_t offset, std::size_t length, Bytes* pieces) const;
+  [[nodiscard]] bool scatter(std::uint64_t offset, Bytes data) const;
+};
+
+}  // namespace verbline

@@ -1,0 +1,65 @@
+#include "queue/completion_queue.hpp"
+
+#include <cerrno>
+
+#include "base/failure.hpp"
+#include "base/log.hpp"
+#include "queue/limits.hpp"
+
+namespace verbline {
+namespace {
+
+Slots<Completion> make_slots(std::uint32_t capacity) {
+  if (capacity == 0 || capacity > max_completions) {
+    throw Failure(EINVAL, "cqe is {}; use 1 to {}", static_cast<int>(capacity), max_completions);
+  }
+  return {capacity, 0};
+}
+
+}  // namespace
+
+CompletionQueue::CompletionQueue(std::uint32_t capacity, Observer* observer, bool ignore_overrun)
+    : slots_(make_slots(capacity)), observer_(observer), ignore_overrun_(ignore_overrun) {}
+
+void CompletionQueue::resize(std::uint32_t capacity) {
+  if (capacity < slots_.size()) {
+    throw Failure(EINVAL, "cqe is {} but the queue holds {} entries; poll them first", capacity,
+                  slots_.size());
+  }
+  Slots<Completion> resized = make_slots(capacity);
+  while (!empty()) resized.push_back() = pop();
+  slots_ = std::move(resized);
+}
+
+void CompletionQueue::arm(bool solicited_only) {
+  armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
+}
+
+bool CompletionQueue::push(const ibv_wc& entry, Instant now, bool solicited) {
+  if (overrun_) return false;
+  if (slots_.full() && ignore_overrun_) slots_.pop_front();
+  if (slots_.full()) {
+    overrun_ = true;
+    log::info("a completion queue of {} entries overran; make it larger or poll it more often",
+              capacity());
+    if (observer_ != nullptr) observer_->on_event(IBV_EVENT_CQ_ERR);
+    return false;
+  }
+  slots_.push_back() = {entry, now};
+  const bool urgent = solicited || entry.status != IBV_WC_SUCCESS;
+  if (armed_ == Armed::for_any || (armed_ == Armed::for_solicited && urgent)) {
+    armed_ = Armed::no;
+    if (observer_ != nullptr) observer_->on_completion();
+  }
+  return true;
+}
+
+void CompletionQueue::purge(std::uint32_t qpn) {
+  std::uint64_t kept = slots_.begin_index();
+  for (std::uint64_t index = kept; index < slots_.end_index(); ++index) {
+    if (slots_[index].entry.qp_num != qpn) slots_[kept++] = slots_[index];
+  }
+  slots_.truncate(kept);
+}
+
+}  // namespace verbline

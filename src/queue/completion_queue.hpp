@@ -1,0 +1,60 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "base/time.hpp"
+#include "queue/observer.hpp"
+#include "queue/slots.hpp"
+
+namespace verbline {
+
+struct Completion {
+  ibv_wc entry;
+  Instant time;
+};
+
+class CompletionQueue {
+ public:
+  // Throws Failure. With `ignore_overrun`, a full queue loses its oldest entry and carries on.
+  explicit CompletionQueue(std::uint32_t capacity, Observer* observer = nullptr,
+                           bool ignore_overrun = false);
+
+  std::uint32_t capacity() const { return slots_.capacity(); }
+  bool empty() const { return slots_.empty(); }
+  bool overrun() const { return overrun_; }
+  // Throws Failure.
+  void resize(std::uint32_t capacity);
+
+  // The queue must not be empty.
+  Completion pop() {
+    const Completion oldest = slots_.front();
+    slots_.pop_front();
+    return oldest;
+  }
+  int poll(int most, ibv_wc* entries) {
+    int count = 0;
+    for (; count < most && !empty(); ++count) entries[count] = pop().entry;
+    return count;
+  }
+
+  // Asks for one call of Observer::on_completion.
+  void arm(bool solicited_only);
+
+  // False if the queue has overrun, which is fatal to the queue pairs that use it.
+  [[nodiscard]] bool push(const ibv_wc& entry, Instant now, bool solicited);
+  // Removes the entries of a queue pair that is reset or destroyed.
+  void purge(std::uint32_t qpn);
+
+ private:
+  enum class Armed : std::uint8_t { no, for_solicited, for_any };
+
+  Slots<Completion> slots_;
+  Observer* observer_;
+  Armed armed_ = Armed::no;
+  bool ignore_overrun_;
+  bool overrun_ = false;
+};
+
+}  // namespace verbline

@@ -1,0 +1,53 @@
+#include "wire/offer.hpp"
+
+namespace verbline::wire {
+namespace {
+
+// Locally administered; the last two bytes spell "VL".
+constexpr std::uint32_t oui = 0x02564c;
+constexpr std::size_t oui_offset = 37;
+constexpr std::uint16_t offer_attribute = 0x0010;
+
+}  // namespace
+
+std::optional<Offer> parse_offer(const Mad& mad) {
+  const MadHeader header = MadHeader::read(mad);
+  if (header.management_class != offer_class || header.class_version != 1 ||
+      header.attribute != offer_attribute ||
+      (header.method != mad_method::get && header.method != mad_method::get_response) ||
+      load_big_endian<std::uint32_t, 3>(&mad[oui_offset]) != oui) {
+    return std::nullopt;
+  }
+  return Offer{.is_answer = header.method == mad_method::get_response,
+               .status = header.status,
+               .version = mad[40],
+               .asker_qpn = load_big_endian<std::uint32_t, 3>(&mad[45]),
+               .answerer_qpn = load_big_endian<std::uint32_t, 3>(&mad[49]),
+               .asker_nonce = load_big_endian<std::uint32_t>(&mad[52]),
+               .answerer_nonce = load_big_endian<std::uint32_t>(&mad[56]),
+               .window_frames = load_big_endian<std::uint16_t>(&mad[42]),
+               .window_bytes = load_big_endian<std::uint32_t>(&mad[60])};
+}
+
+// Bytes 64 to 67 are capability bits. None is defined, so they are sent as zero and ignored.
+Mad write_offer(const Offer& offer) {
+  Mad mad{};
+  MadHeader{.management_class = offer_class,
+            .class_version = 1,
+            .method = offer.is_answer ? mad_method::get_response : mad_method::get,
+            .status = offer.status,
+            .transaction = std::uint64_t{offer.asker_qpn} << 32 | offer.asker_nonce,
+            .attribute = offer_attribute}
+      .write(mad);
+  store_big_endian<3>(&mad[oui_offset], oui);
+  mad[40] = offer.version;
+  store_big_endian<2>(&mad[42], offer.window_frames);
+  store_big_endian<3>(&mad[45], offer.asker_qpn);
+  store_big_endian<3>(&mad[49], offer.answerer_qpn);
+  store_big_endian<4>(&mad[52], offer.asker_nonce);
+  store_big_endian<4>(&mad[56], offer.answerer_nonce);
+  store_big_endian<4>(&mad[60], offer.window_bytes);
+  return mad;
+}
+
+}  // namespace verbline::wire

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "wire/mad.hpp"
+
+namespace verbline::wire {
+
+// A vendor class: a peer that does not know it answers "unsupported", or nothing.
+inline constexpr std::uint8_t offer_class = 0x36;
+inline constexpr std::uint8_t extended_version = 1;
+
+// One end's terms for extended mode, as a question (Get) or its answer (GetResp).
+struct Offer {
+  bool is_answer = false;
+  // Not zero in a refusal, whose other fields are just the question's, echoed.
+  std::uint16_t status = 0;
+  // The highest version spoken; an answer names the one to use.
+  std::uint8_t version = extended_version;
+  // Both are as the asker sees them, in the answer too.
+  std::uint32_t asker_qpn = 0;
+  std::uint32_t answerer_qpn = 0;
+  // Each end's first frame sequence number, drawn anew for every connection.
+  std::uint32_t asker_nonce = 0;
+  std::uint32_t answerer_nonce = 0;
+  // What the sender of this datagram can hold beyond a gap, and can take in one burst.
+  std::uint16_t window_frames = 0;
+  std::uint32_t window_bytes = 0;
+
+  // The queue pair that this datagram is for.
+  std::uint32_t addressee() const { return is_answer ? asker_qpn : answerer_qpn; }
+};
+
+// Empty for another vendor's datagram of the same class.
+std::optional<Offer> parse_offer(const Mad& mad);
+Mad write_offer(const Offer& offer);
+
+}  // namespace verbline::wire
