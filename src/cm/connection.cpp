@@ -1,0 +1,256 @@
+#include "cm/connection.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "base/log.hpp"
+
+namespace verbline::cm {
+namespace {
+
+using wire::CmSubject;
+
+// Exponents of 4.096 us * 2^n: 1 s to answer, and 17 s more after each MRA.
+constexpr std::uint8_t response_timeout = 18;
+constexpr std::uint8_t service_timeout = 22;
+// 69 s, which is what Linux asks for.
+constexpr std::uint8_t longest_service_timeout = 24;
+
+}  // namespace
+
+void Connection::start(Message request, Instant now) {
+  request.guid = host_.guid;
+  request.local_gid = route_.source;
+  request.remote_gid = route_.destination;
+  request.local_response_timeout = request.remote_response_timeout = response_timeout;
+  request.max_retries = max_retries;
+  xrc_ = request.transport == wire::CmTransport::extended;
+  local_qpn_ = request.qpn;
+  send_until_answered(request, now);
+}
+
+void Connection::adopt(const Message& request) {
+  state_ = State::req_received;
+  xrc_ = request.transport == wire::CmTransport::extended;
+  remote_qpn_ = request.qpn;
+  remote_guid_ = request.guid;
+}
+
+bool Connection::accept(Message reply, Instant now) {
+  if (state_ != State::req_received) return false;
+  state_ = State::rep_sent;
+  local_qpn_ = reply.qpn;
+  reply.guid = host_.guid;
+  if (xrc_) std::swap(reply.qpn, reply.xrc_qpn);
+  send_until_answered(reply, now);
+  return true;
+}
+
+bool Connection::reject(Message refusal, Instant now) {
+  if (state_ != State::req_received && state_ != State::rep_received) return false;
+  refuse(refusal, state_ == State::req_received ? CmSubject::req : CmSubject::rep, now);
+  return true;
+}
+
+bool Connection::establish(Instant now) {
+  if (state_ != State::rep_received) return false;
+  become_established(now);
+  send_final({.kind = Kind::rtu});
+  return true;
+}
+
+bool Connection::notify_established(Instant now) {
+  if (state_ != State::rep_sent) return false;
+  become_established(now);
+  report(RDMA_CM_EVENT_ESTABLISHED);
+  return true;
+}
+
+bool Connection::disconnect(Instant now) {
+  if (state_ == State::established || state_ == State::rep_sent) send_dreq(now);
+  return state_ >= State::dreq_sent;
+}
+
+void Connection::abandon(Instant now) {
+  if (state_ == State::req_sent) {
+    give_up_request(now);
+  } else if (!reject({.status = wire::reject_reason::consumer}, now)) {
+    disconnect(now);
+  }
+}
+
+bool Connection::receive(const Message& message, Instant now) {
+  // Until its REP arrives, the peer's id is not known.
+  if (remote_id_ != 0 && message.local_id != remote_id_) return false;
+  switch (message.kind) {
+    case Kind::req: return on_repeat(message);
+    case Kind::rep: return state_ == State::req_sent ? on_rep(message) : on_repeat(message);
+    case Kind::rtu: return notify_established(now);
+    case Kind::mra: return on_mra(message, now);
+    case Kind::rej: return on_rej(message, now);
+    case Kind::dreq: return on_dreq(message, now);
+    case Kind::drep:
+      if (state_ != State::dreq_sent) return false;
+      end(State::time_wait, now);
+      report_end(RDMA_CM_EVENT_DISCONNECTED);
+      return true;
+    default: return false;
+  }
+}
+
+// A REQ or a REP came again, so our answer was lost or is late.
+bool Connection::on_repeat(const Message& message) {
+  const bool is_req = message.kind == Kind::req;
+  Message answer = addressed({.subject = is_req ? CmSubject::req : CmSubject::rep});
+  answer.remote_id = message.local_id;
+  answer.transaction = message.transaction;
+  if (state_ == (is_req ? State::req_received : State::rep_received)) {
+    answer.kind = Kind::mra;
+    answer.service_timeout = service_timeout;
+  } else if (state_ == (is_req ? State::rep_sent : State::established) ||
+             (state_ == State::refused && remote_id_ != 0)) {
+    repeat();
+    return true;
+  } else if (state_ == State::dreq_sent && !is_req) {
+    answer.kind = Kind::rtu;
+  } else if (state_ >= State::dreq_sent) {
+    answer.kind = Kind::rej;
+    answer.status = wire::reject_reason::stale_connection;
+  } else {
+    return false;
+  }
+  host_.send(route_, answer);
+  return true;
+}
+
+bool Connection::on_rep(const Message& reply) {
+  stop_repeating();
+  state_ = State::rep_received;
+  remote_id_ = reply.local_id;
+  remote_qpn_ = xrc_ ? reply.xrc_qpn : reply.qpn;
+  remote_guid_ = reply.guid;
+  Message uniform = reply;
+  uniform.qpn = remote_qpn_;
+  report(RDMA_CM_EVENT_CONNECT_RESPONSE, 0, &uniform);
+  return true;
+}
+
+bool Connection::on_mra(const Message& receipt, Instant now) {
+  if (state_ != (receipt.subject == CmSubject::req ? State::req_sent : State::rep_sent)) {
+    return false;
+  }
+  extend_patience(4096ns * (1 << std::min(receipt.service_timeout, longest_service_timeout)), now);
+  return true;
+}
+
+bool Connection::on_rej(const Message& refusal, Instant now) {
+  if (state_ > State::dreq_sent) return false;
+  if (state_ >= State::established) {
+    end(State::time_wait, now);
+    report_end(RDMA_CM_EVENT_DISCONNECTED);
+    return true;
+  }
+  log::info("the rdma_cm peer at {} rejected the connection: {} (reason {})",
+            route_.destination.to_string(),
+            refusal.status == wire::reject_reason::invalid_service_id
+                ? "nothing listens on that port"
+                : "it was not accepted",
+            refusal.status);
+  end(State::failed, now);
+  report_end(RDMA_CM_EVENT_REJECTED, refusal.status, &refusal);
+  return true;
+}
+
+bool Connection::on_dreq(const Message& request, Instant now) {
+  const bool over = state_ > State::dreq_sent;
+  if (!over && request.qpn != local_qpn_) return false;
+  // The peer closes only what it has established, so its RTU was lost.
+  notify_established(now);
+  // Any earlier, the program must first see the connection; the peer will ask again.
+  if (state_ < State::established) return false;
+  Message answer = addressed({.kind = Kind::drep});
+  answer.remote_id = request.local_id;
+  answer.transaction = request.transaction;
+  host_.send(route_, answer);
+  if (over) return true;
+  end(State::time_wait, now);
+  report_end(RDMA_CM_EVENT_DISCONNECTED);
+  return true;
+}
+
+bool Connection::before_repeat(Instant now) {
+  const bool in_use =
+      state_ == State::rep_sent && observer_ != nullptr && observer_->has_received();
+  return !(in_use && notify_established(now));
+}
+
+void Connection::on_no_answer(Instant now) {
+  if (state_ == State::dreq_sent) {
+    end(State::time_wait, now);
+    return report_end(RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
+  }
+  log::info("rdma_cm got no answer from {}; check that it runs and that UDP port {} is open",
+            route_.destination.to_string(), wire::roce_port);
+  if (state_ == State::req_sent) {
+    give_up_request(now);
+  } else {
+    send_dreq(now);  // The peer may believe that it is connected.
+  }
+  report_end(RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+}
+
+void Connection::on_lingered() {
+  if (state_ == State::time_wait) report(RDMA_CM_EVENT_TIMEWAIT_EXIT);
+}
+
+void Connection::on_peer_lost(bool certain, Instant now) {
+  if (certain) {
+    end(State::time_wait, now);
+  } else if (state_ == State::established) {
+    send_dreq(now);
+  }
+  if (observer_ != nullptr && !end_reported_) observer_->on_peer_lost();
+  report_end(RDMA_CM_EVENT_DISCONNECTED, certain ? 0 : -ETIMEDOUT);
+}
+
+void Connection::become_established(Instant now) {
+  liveness_.watch(*this, route_, remote_guid_, now);
+  stop_repeating();
+  service_.reset();
+  state_ = State::established;
+  host_.counters.add(Counter::connections_established);
+}
+
+void Connection::send_dreq(Instant now) {
+  state_ = State::dreq_sent;
+  service_.reset();
+  send_until_answered({.kind = Kind::dreq, .qpn = remote_qpn_}, now);
+}
+
+void Connection::refuse(Message refusal, CmSubject subject, Instant now) {
+  refusal.kind = Kind::rej;
+  refusal.subject = subject;
+  send_final(refusal);
+  end(State::refused, now);
+}
+
+// The peer has no id of its own to look this up by, so the REJ carries our GUID.
+void Connection::give_up_request(Instant now) {
+  refuse({.guid = host_.guid,
+          .information_size = sizeof host_.guid,
+          .status = wire::reject_reason::timeout},
+         CmSubject::other, now);
+}
+
+void Connection::end(State state, Instant now) {
+  state_ = state;
+  Liveness::unwatch(*this);
+  linger(now);
+}
+
+void Connection::report_end(rdma_cm_event_type type, int status, const Message* cause) {
+  if (!std::exchange(end_reported_, true)) report(type, status, cause);
+}
+
+}  // namespace verbline::cm

@@ -1,0 +1,90 @@
+#include "cm/endpoint.hpp"
+
+#include <algorithm>
+
+#include "cm/manager.hpp"
+
+namespace verbline::cm {
+namespace {
+
+// Far sooner than the announced timeout, since a repeat is harmless and a loss is otherwise felt
+// for seconds. All repeats together take about 18 s.
+constexpr Duration first_interval = 50ms;
+constexpr Duration longest_interval = 32 * first_interval;
+// However often the peer asks for more time.
+constexpr Duration longest_wait = 5min;
+constexpr Duration time_wait = 2s;
+
+}  // namespace
+
+Endpoint::Endpoint(Manager& manager, const Route& route)
+    : Timer(manager.host_.timers), manager_(manager), host_(manager.host_), route_(route) {}
+
+Message Endpoint::addressed(Message message) const {
+  message.local_id = local_id_;
+  message.remote_id = remote_id_;
+  message.transaction = transaction_;
+  return message;
+}
+
+void Endpoint::send_until_answered(const Message& message, Instant now) {
+  send_final(message);
+  retries_ = 0;
+  first_sent_ = patient_until_ = now;
+  schedule_repeat(now);
+}
+
+void Endpoint::send_final(const Message& message) {
+  stop_repeating();
+  last_sent_ = addressed(message).serialize();
+  host_.send(route_, last_sent_);
+}
+
+void Endpoint::repeat() {
+  host_.counters.add(Counter::datagrams_resent);
+  host_.send(route_, last_sent_);
+}
+
+void Endpoint::extend_patience(Duration span, Instant now) {
+  patient_until_ = std::min(now + span, first_sent_ + longest_wait);
+}
+
+void Endpoint::linger(Instant now) {
+  service_.reset();
+  phase_ = Phase::lingering;
+  wake_at(now + time_wait);
+}
+
+void Endpoint::report(rdma_cm_event_type type, int status, const Message* cause) {
+  if (observer_ != nullptr) observer_->on_event(type, status, cause);
+}
+
+void Endpoint::wake_at(Instant when) {
+  due_ = when;
+  wake_by(when);
+}
+
+// The jitter keeps a crowd that overflowed a backlog from coming back all at once.
+void Endpoint::schedule_repeat(Instant now) {
+  const Duration interval = std::min(first_interval * (1 << retries_), longest_interval);
+  const auto sixty_fourths = static_cast<int>(48 + host_.entropy.next() % 17);
+  wake_at(now + interval * sixty_fourths / 64);
+}
+
+void Endpoint::on_timer(Instant now) {
+  if (now < due_) return wake_by(due_);
+  due_ = never;
+  if (phase_ == Phase::lingering) {
+    phase_ = Phase::finished;
+    on_lingered();
+    if (observer_ == nullptr) manager_.erase(*this);
+    return;
+  }
+  if (!before_repeat(now)) return;
+  if (retries_ == max_retries && now >= patient_until_) return on_no_answer(now);
+  retries_ = std::min(retries_ + 1, max_retries);
+  repeat();
+  schedule_repeat(now);
+}
+
+}  // namespace verbline::cm

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/random.hpp"
+#include "base/timer_queue.hpp"
+#include "cm/claims.hpp"
+#include "cm/counters.hpp"
+#include "transport/management.hpp"
+#include "wire/cm_message.hpp"
+
+namespace verbline::cm {
+
+using Message = wire::CmMessage;
+using Kind = wire::CmKind;
+
+// A Verbline process introduces itself by a GUID with this locally administered prefix.
+inline constexpr std::uint64_t guid_prefix = 0x02564c43;
+constexpr bool is_verbline(std::uint64_t guid) { return guid >> 32 == guid_prefix; }
+
+// What the parts of one process's connection manager share.
+struct Host {
+  Host(ManagementPort& management_port, Entropy& source)
+      : port(management_port), entropy(source), claims(management_port) {}
+
+  void send(const Route& route, const Message& message) { send(route, message.serialize()); }
+  void send(const Route& route, const wire::Mad& mad) {
+    counters.add(Counter::datagrams_sent);
+    port.send_datagram(route, mad);
+  }
+
+  ManagementPort& port;
+  Entropy& entropy;
+  Claims claims;
+  TimerQueue timers;
+  Counters<Counter> counters;
+  // Both are zero until this process first binds a port. The GUID is drawn for each process, so a
+  // restart is never taken for the process before it.
+  std::uint64_t guid = 0;
+  std::uint32_t first_id = 0;
+};
+
+// The block of the process that chose a communication id.
+constexpr Mailbox owner_of(std::uint32_t id) { return id >> 24; }
+
+}  // namespace verbline::cm

@@ -1,0 +1,89 @@
+#include "cm/liveness.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+
+namespace verbline::cm {
+namespace {
+
+// Silence is counted in probes, not in time, so a stall of our own never counts against a peer.
+// With 30% loss each way, this many fail in a row less than once in a billion rounds.
+constexpr unsigned probes_before_loss = 32;
+constexpr Duration longest_interval = 2s;
+
+}  // namespace
+
+Duration Liveness::calm_interval() const {
+  return patience_ == 0s ? longest_interval : std::min(longest_interval, patience_ / 4);
+}
+
+Duration Liveness::worried_interval() const {
+  return patience_ == 0s ? longest_interval : (patience_ - calm_interval()) / probes_before_loss;
+}
+
+void Liveness::watch(Dependant& dependant, const Route& route, std::uint64_t guid, Instant now) {
+  if (!is_verbline(guid) || guid == host_.guid) return;
+  const auto [entry, added] = peers_.try_emplace({route.destination, guid}, *this, route, guid);
+  if (added) entry->second.schedule(now + calm_interval());
+  entry->second.dependants.push_back(dependant.hook_);
+}
+
+void Liveness::on_probe(const Message& probe, const InPacket& packet) {
+  if (packet.forwarded) return;  // Whoever passed it on has answered.
+  const bool alive =
+      probe.guid == host_.guid || host_.port.forward(process_mailbox(probe.guid), packet);
+  Message reply = probe;
+  reply.kind = Kind::probe_reply;
+  reply.status = alive ? wire::lookup_status::found : wire::lookup_status::unknown;
+  host_.send(packet.route.reversed(), reply);
+}
+
+void Liveness::on_reply(const Message& reply, const Address& source, Instant now) {
+  const auto entry = peers_.find({source, reply.guid});
+  if (entry == peers_.end() || entry->second.nonce != reply.transaction) {
+    host_.counters.add(Counter::drop_unexpected);
+    return;
+  }
+  Peer& peer = entry->second;
+  if (reply.status != wire::lookup_status::found) return peer.lose(true, now);
+  peer.unanswered = 0;
+  peer.schedule(now + calm_interval());
+}
+
+Liveness::Peer::Peer(Liveness& owner, const Route& way, std::uint64_t its_guid)
+    : Timer(owner.host_.timers),
+      liveness(owner),
+      route(way),
+      guid(its_guid),
+      nonce(owner.host_.entropy.next()) {}
+
+void Liveness::Peer::schedule(Instant when) {
+  next_probe = when;
+  wake_by(when);
+}
+
+void Liveness::Peer::on_timer(Instant now) {
+  if (now < next_probe) return wake_by(next_probe);
+  if (dependants.empty() || (unanswered >= probes_before_loss && liveness.patience_ != 0s)) {
+    return lose(false, now);
+  }
+  ++unanswered;
+  liveness.host_.send(route, {.kind = Kind::probe,
+                              .transaction = nonce,
+                              .remote_id = liveness.host_.first_id,
+                              .guid = guid});
+  schedule(now + liveness.worried_interval());
+}
+
+void Liveness::Peer::lose(bool certain, Instant now) {
+  if (!dependants.empty()) {
+    liveness.host_.counters.add(Counter::peers_lost);
+    log::info("the rdma_cm peer at {} {}; its connections are closed",
+              route.destination.to_string(), certain ? "has died" : "has stopped answering");
+  }
+  while (!dependants.empty()) dependants.pop_front().on_peer_lost(certain, now);
+  liveness.peers_.erase({route.destination, guid});
+}
+
+}  // namespace verbline::cm

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "base/intrusive_list.hpp"
+#include "cm/host.hpp"
+
+namespace verbline::cm {
+
+// Something that must end when a peer process does.
+class Dependant {
+ public:
+  virtual ~Dependant() = default;
+  // `certain` if the peer's host said so, rather than fell silent.
+  virtual void on_peer_lost(bool certain, Instant now) = 0;
+
+ private:
+  friend class Liveness;
+  ListHook<Dependant> hook_{this};
+};
+
+// A kernel closes the connections of a killed process. Here nobody is left to, so the survivor
+// asks: one probe for each peer process, however many connections it has. Any Verbline process on
+// the peer's host can answer, which keeps a stopped or starved peer alive. Other peers are never
+// probed.
+class Liveness {
+ public:
+  // A peer is given up after `patience` of silence; never, if that is zero.
+  Liveness(Host& host, Duration patience) : host_(host), patience_(patience) {}
+
+  void watch(Dependant& dependant, const Route& route, std::uint64_t guid, Instant now);
+  static void unwatch(Dependant& dependant) { dependant.hook_.unlink(); }
+
+  void on_probe(const Message& probe, const InPacket& packet);
+  void on_reply(const Message& reply, const Address& source, Instant now);
+
+ private:
+  using Key = std::pair<Address, std::uint64_t>;
+
+  struct Peer final : Timer {
+    Peer(Liveness& owner, const Route& way, std::uint64_t its_guid);
+    void on_timer(Instant now) override;
+    void schedule(Instant when);
+    // Destroys this.
+    void lose(bool certain, Instant now);
+
+    Liveness& liveness;
+    Route route;
+    std::uint64_t guid;
+    std::uint64_t nonce;
+    Instant next_probe = never;
+    unsigned unanswered = 0;
+    IntrusiveList<Dependant> dependants;
+  };
+
+  Duration calm_interval() const;
+  Duration worried_interval() const;
+
+  Host& host_;
+  Duration patience_;
+  std::map<Key, Peer> peers_;
+};
+
+}  // namespace verbline::cm

@@ -1,0 +1,215 @@
+#include "cm/manager.hpp"
+
+#include <cerrno>
+#include <new>
+
+#include "base/failure.hpp"
+#include "cm/connection.hpp"
+#include "cm/lookup.hpp"
+
+namespace verbline::cm {
+namespace {
+
+// How many released endpoints may wait out their time. Under churn the oldest go early, which
+// keeps memory flat and costs at worst a second request event for a very late repeat.
+constexpr std::size_t max_lingering = 1024;
+// An id has 24 bits beside its block, and drawing a free one must stay quick.
+constexpr std::size_t max_endpoints = std::size_t{1} << 22;
+
+// Whether a request describes the path that it came by.
+bool is_consistent(const Message& request, const Route& route) {
+  return request.kind != Kind::req ||
+         (request.local_gid == route.source && request.remote_gid == route.destination);
+}
+
+}  // namespace
+
+std::unique_ptr<Binding> Manager::bind(BindRequest request) {
+  while (!life_) {
+    host_.first_id = std::uint32_t{host_.port.home_block()} << 24;
+    host_.guid = guid_prefix << 32 | host_.entropy.next() >> 32;
+    life_ = host_.claims.take(process_mailbox(host_.guid));
+  }
+  return ports_.bind(std::move(request));
+}
+
+Endpoint& Manager::connect(const Route& route, const Message& request, Observer& observer,
+                           Instant now) {
+  Endpoint& endpoint = add(request.kind, route);
+  endpoint.observer_ = &observer;
+  endpoint.transaction_ = host_.entropy.next() << 32 | endpoint.local_id_;
+  endpoint.start(request, now);
+  return endpoint;
+}
+
+void Manager::release(Endpoint& endpoint, Instant now) {
+  endpoint.observer_ = nullptr;
+  endpoint.abandon(now);
+  if (endpoint.phase_ == Endpoint::Phase::finished) return erase(endpoint);
+  released_.push_back(endpoint.local_id_);
+  if (released_.size() <= max_lingering) return;
+  Endpoint* oldest = find_local(released_.pop_front());
+  if (oldest != nullptr && oldest->observer_ == nullptr &&
+      oldest->phase_ == Endpoint::Phase::lingering) {
+    erase(*oldest);
+  }
+}
+
+void Manager::shut_down(Instant now) {
+  for (const auto& [id, endpoint] : endpoints_) endpoint->abandon(now);
+}
+
+void Manager::on_datagram(const wire::Mad& mad, const InPacket& packet, Instant now) {
+  host_.counters.add(Counter::datagrams_received);
+  const std::optional<Message> message = Message::parse(mad);
+  if (!message || packet.route.destination.is_multicast()) {
+    return host_.counters.add(Counter::drop_malformed);
+  }
+  try {
+    dispatch(*message, packet, now);
+  } catch (const std::bad_alloc&) {
+    host_.counters.add(Counter::drop_no_memory);
+  } catch (const Failure&) {
+    host_.counters.add(Counter::drop_no_memory);
+  }
+}
+
+void Manager::on_deadline(Instant now) {
+  try {
+    host_.timers.fire(now);
+  } catch (const std::bad_alloc&) {
+    host_.counters.add(Counter::drop_no_memory);
+  }
+}
+
+void Manager::dispatch(const Message& message, const InPacket& packet, Instant now) {
+  const Route& route = packet.route;
+  const Mailbox owner = owner_of(message.remote_id);
+  switch (message.kind) {
+    case Kind::req:
+    case Kind::sidr_req: return on_request(message, packet, now);
+    case Kind::probe: return liveness_.on_probe(message, packet);
+    case Kind::probe_reply:
+      if (owner == owner_of(host_.first_id) || !forward(owner, packet)) {
+        liveness_.on_reply(message, route.source, now);
+      }
+      return;
+    default: break;
+  }
+  const bool withdrawn = message.kind == Kind::rej && message.remote_id == 0;
+  Endpoint* endpoint =
+      withdrawn ? find_passive(route.source, message.local_id) : find_local(message.remote_id);
+  if (endpoint != nullptr) return deliver(*endpoint, message, route, now);
+  if (owner != owner_of(host_.first_id) && forward(owner, packet)) return;
+  refuse(message, route, wire::reject_reason::invalid_communication_id);
+}
+
+void Manager::on_request(const Message& request, const InPacket& packet, Instant now) {
+  const Route& route = packet.route;
+  if (!is_consistent(request, route)) return host_.counters.add(Counter::drop_wrong_source);
+  if (Endpoint* known = find_passive(route.source, request.local_id)) {
+    return deliver(*known, request, route, now);
+  }
+  Listener* listener = ports_.listener_of(request.service_id, route.destination);
+  if (listener == nullptr) {
+    if (forward(service_mailbox(request.service_id, route.destination), packet)) return;
+    return refuse(request, route, wire::reject_reason::invalid_service_id);
+  }
+  if (!wire::CmIpHeader::read(request)) return host_.counters.add(Counter::drop_malformed);
+  if (!listener->serves(request)) {
+    return refuse(request, route, wire::reject_reason::invalid_transport);
+  }
+  if (request.kind == Kind::req && (request.mtu < IBV_MTU_256 || request.mtu > IBV_MTU_4096)) {
+    return refuse(request, route, wire::reject_reason::invalid_mtu);
+  }
+  if (!listener->has_room()) return host_.counters.add(Counter::drop_backlog_full);
+  open_passive(request, route, *listener);
+}
+
+void Manager::open_passive(const Message& request, const Route& route, Listener& listener) {
+  Route back = route.reversed();
+  back.traffic_class = static_cast<std::uint8_t>(request.traffic_class & ~ecn::mask);
+  Endpoint& endpoint = add(request.kind, back);
+  try {
+    endpoint.remote_id_ = request.local_id;
+    endpoint.transaction_ = request.transaction;
+    endpoint.service_ = host_.claims.take(service_mailbox(request.service_id, route.destination));
+    endpoint.adopt(request);
+    requests_.emplace(RequestKey{route.source, request.local_id}, &endpoint);
+    endpoint.observer_ = &listener.on_request(endpoint, request);
+  } catch (const std::exception&) {
+    erase(endpoint);
+    throw;
+  }
+}
+
+void Manager::deliver(Endpoint& endpoint, const Message& message, const Route& route, Instant now) {
+  if (route.source != endpoint.route_.destination || route.destination != endpoint.route_.source) {
+    host_.counters.add(Counter::drop_wrong_source);
+  } else if (!endpoint.receive(message, now)) {
+    host_.counters.add(Counter::drop_unexpected);
+  }
+}
+
+bool Manager::forward(Mailbox mailbox, const InPacket& packet) {
+  if (packet.forwarded || mailbox == 0 || !host_.port.forward(mailbox, packet)) return false;
+  host_.counters.add(Counter::datagrams_forwarded);
+  return true;
+}
+
+// Answers a message that nothing on this host has any state for.
+void Manager::refuse(const Message& message, const Route& route, std::uint16_t reason) {
+  Message answer{.kind = Kind::rej,
+                 .transaction = message.transaction,
+                 .local_id = message.remote_id,
+                 .remote_id = message.local_id,
+                 .service_id = message.service_id,
+                 .status = reason};
+  switch (message.kind) {
+    case Kind::req: break;
+    case Kind::rep: answer.subject = wire::CmSubject::rep; break;
+    case Kind::dreq: answer.kind = Kind::drep; break;
+    case Kind::sidr_req:
+      answer.kind = Kind::sidr_rep;
+      answer.status = wire::lookup_status::unknown;
+      break;
+    default: return host_.counters.add(Counter::drop_unexpected);
+  }
+  host_.send(route.reversed(), answer);
+}
+
+Endpoint* Manager::find_local(std::uint32_t id) const {
+  const auto entry = endpoints_.find(id);
+  return entry == endpoints_.end() ? nullptr : entry->second.get();
+}
+
+Endpoint* Manager::find_passive(const Address& peer, std::uint32_t its_id) const {
+  const auto entry = requests_.find({peer, its_id});
+  return entry == requests_.end() ? nullptr : entry->second;
+}
+
+Endpoint& Manager::add(Kind first_message, const Route& route) {
+  if (endpoints_.size() >= max_endpoints) {
+    throw Failure(ENOMEM, "{} rdma_cm connections are open; close some", max_endpoints);
+  }
+  std::unique_ptr<Endpoint> endpoint;
+  if (first_message == Kind::req) {
+    endpoint = std::make_unique<Connection>(*this, liveness_, route);
+  } else {
+    endpoint = std::make_unique<Lookup>(*this, route);
+  }
+  std::uint32_t& id = endpoint->local_id_;
+  do {
+    id = host_.first_id | static_cast<std::uint32_t>(host_.entropy.next() >> 40);
+  } while (endpoints_.contains(id));
+  return *endpoints_.emplace(id, std::move(endpoint)).first->second;
+}
+
+void Manager::erase(Endpoint& endpoint) {
+  const auto request = requests_.find({endpoint.route_.destination, endpoint.remote_id_});
+  if (request != requests_.end() && request->second == &endpoint) requests_.erase(request);
+  const std::uint32_t id = endpoint.local_id_;
+  endpoints_.erase(id);
+}
+
+}  // namespace verbline::cm
