@@ -12,12 +12,10 @@ void flatten(const OutPacket& packet, std::uint8_t* to) {
   std::fill_n(to, wire::padding_for(packet.payload_size), 0);
 }
 
-void write_datagram(const OutPacket& packet, std::uint16_t source_port, std::uint8_t ip_id,
-                    std::uint8_t* to) {
-  flatten(packet, to);
-  if (wire::is_frame(packet.header[0])) to[wire::frame_ip_id_offset] = ip_id;
-  wire::write_icrc({packet.route.source, packet.route.destination, source_port, ip_id},
-                   {to, datagram_size(packet)});
+void seal(MutableBytes datagram, const Route& route, std::uint16_t source_port,
+          std::uint8_t ip_id) {
+  if (wire::is_frame(datagram[0])) datagram[wire::frame_ip_id_offset] = ip_id;
+  wire::write_icrc({route.source, route.destination, source_port, ip_id}, datagram);
 }
 
 }  // namespace verbline

@@ -1,0 +1,185 @@
+#include "link/udp/sender.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "link/datagram.hpp"
+#include "link/udp/system.hpp"
+
+namespace verbline::udp {
+namespace {
+
+constexpr std::size_t max_backlog_bytes = 1 << 20;
+constexpr Duration retry_interval = 50us;
+// Then a batch is dropped, so that one stuck socket does not hold up the others for good.
+constexpr Duration longest_wait = 200ms;
+
+// How many packets from the front can be segments of one batch. The kernel steers a whole batch by
+// its first packet, so all must be for one process.
+std::size_t run_length(std::span<const OutPacket> packets) {
+  const OutPacket& first = packets.front();
+  if (first.route.destination.is_multicast()) return 1;
+  const std::size_t segment_size = datagram_size(first);
+  const std::size_t limit = std::min(packets.size(), max_batch_packets);
+  std::size_t count = 1;
+  while (count < limit) {
+    const OutPacket& next = packets[count];
+    const std::size_t size = datagram_size(next);
+    if (size > segment_size || count * segment_size + size > max_batch_bytes ||
+        next.header[wire::qpn_block_offset] != first.header[wire::qpn_block_offset] ||
+        next.header[wire::qpn_block_offset] == 0 || next.route != first.route) {
+      break;
+    }
+    ++count;
+    if (size < segment_size) break;
+  }
+  return count;
+}
+
+LinkCounter counter_for(int error) {
+  switch (error) {
+    case EMSGSIZE: return LinkCounter::drop_too_big;
+    case ENOBUFS: return LinkCounter::drop_send_overflow;
+    case EADDRNOTAVAIL:
+    case EHOSTUNREACH:
+    case EINVAL:
+    case ENETDOWN:
+    case ENETUNREACH: return LinkCounter::drop_no_route;
+    default: return LinkCounter::drop_send_error;
+  }
+}
+
+void report(const Route& route, int error) {
+  const std::string from = route.source.to_string();
+  const std::string to = route.destination.to_string();
+  if (error == EMSGSIZE) {
+    log::error("packets from {} to {} exceed the network's MTU; raise it, or lower the path MTU",
+               from, to);
+  } else if (error != ENOBUFS) {
+    log::error(
+        "cannot send from {} to {}: {}; check routes and firewall, or choose another "
+        "address with --addr",
+        from, to, error_text(error));
+  }
+}
+
+}  // namespace
+
+Sender::Sender(LinkCounters& counters)
+    : counters_(counters),
+      staging_(std::make_unique_for_overwrite<std::uint8_t[]>(max_batch_bytes)) {}
+
+void Sender::send(std::span<const OutPacket> packets, Instant now) {
+  if (has_backlog()) send_backlog(now);
+  while (!packets.empty()) {
+    const OutPacket& first = packets.front();
+    Source* const source = source_for(first.route);
+    std::size_t taken = 1;
+    if (source == nullptr || datagram_size(first) > max_batch_bytes) {
+      drop(first.route, 1, source == nullptr ? ENETUNREACH : EMSGSIZE);
+    } else {
+      if (source->segments() && packets.size() > 1) taken = run_length(packets);
+      Batch batch = assemble(*source, packets.first(taken), now);
+      if (has_backlog() || !transmit(*source, batch)) hold(batch, now);
+    }
+    packets = packets.subspan(taken);
+  }
+}
+
+void Sender::send_backlog(Instant now) {
+  if (now < next_retry_) return;
+  next_retry_ = now + retry_interval;
+  while (has_backlog()) {
+    Waiting& head = backlog_.front();
+    Source& source = *source_for(head.batch.route);
+    if (!(source.segments() ? transmit(source, head.batch) : transmit_singly(source, head.batch))) {
+      if (now - head.since < longest_wait) return;
+      count(head.batch, ENOBUFS);
+    }
+    backlog_bytes_ -= backlog_.pop_front().storage.size();
+  }
+}
+
+Source* Sender::source_for(const Route& route) {
+  if (route.source.is_ipv4() != route.destination.is_ipv4() || route.destination.is_unspecified()) {
+    return nullptr;
+  }
+  for (const auto& source : sources_) {
+    if (source->address() == route.source) return source.get();
+  }
+  return nullptr;
+}
+
+// Copying costs no more than making the kernel gather three pieces a packet, and it keeps the ICRC
+// right while the application changes its memory.
+Batch Sender::assemble(Source& source, std::span<const OutPacket> packets, Instant now) {
+  const Route& route = packets.front().route;
+  const SendingSocket& socket = source.socket_for(route.path, now);
+  const bool numbered = route.source.is_ipv4();
+  std::uint8_t ip_id = 0;
+  std::size_t size = 0;
+  for (const OutPacket& packet : packets) {
+    write_datagram(packet, socket.port, numbered ? ip_id++ : 0, &staging_[size]);
+    size += datagram_size(packet);
+  }
+  return {route, &socket, datagram_size(packets.front()), {staging_.get(), size}};
+}
+
+bool Sender::transmit(Source& source, Batch& batch) {
+  const int error = source.transmit(batch);
+  if (error == EAGAIN) return false;
+  // The kernel uses the same errors for "cannot segment here" and for faults of a single packet.
+  if (batch.bytes.size() > batch.segment_size &&
+      (error == EIO || error == EINVAL || error == EMSGSIZE || error == EOPNOTSUPP)) {
+    return transmit_singly(source, batch);
+  }
+  count(batch, error);
+  return true;
+}
+
+bool Sender::transmit_singly(Source& source, Batch& batch) {
+  while (!batch.bytes.empty()) {
+    Batch single = batch;
+    single.bytes = batch.bytes.first(std::min(batch.segment_size, batch.bytes.size()));
+    seal(single.bytes, batch.route, batch.socket->port, 0);
+    const int error = source.transmit(single);
+    if (error == EAGAIN) return false;
+    if (error == 0 && single.bytes.size() == batch.segment_size && source.segments()) {
+      log::info("UDP segmentation fails from {}, so packets leave one by one",
+                source.address().to_string());
+      source.stop_segmenting();
+    }
+    count(single, error);
+    batch.bytes = batch.bytes.subspan(single.bytes.size());
+  }
+  return true;
+}
+
+void Sender::count(const Batch& batch, int error) {
+  const std::size_t packets = batch.count();
+  if (error == 0) {
+    counters_.add(LinkCounter::packets_sent, packets);
+    counters_.add(LinkCounter::bytes_sent, batch.bytes.size() - packets * wire::icrc_size);
+  } else {
+    drop(batch.route, packets, error);
+  }
+}
+
+void Sender::drop(const Route& route, std::size_t packets, int error) {
+  const LinkCounter counter = counter_for(error);
+  if (counters_[counter] == 0) report(route, error);
+  counters_.add(counter, packets);
+}
+
+void Sender::hold(const Batch& batch, Instant now) {
+  if (backlog_bytes_ + batch.bytes.size() > max_backlog_bytes) {
+    count(batch, ENOBUFS);
+    return;
+  }
+  if (!has_backlog()) next_retry_ = now + retry_interval;
+  Waiting& waiting = backlog_.push_back({batch, {batch.bytes.begin(), batch.bytes.end()}, now});
+  waiting.batch.bytes = waiting.storage;
+  backlog_bytes_ += waiting.storage.size();
+}
+
+}  // namespace verbline::udp

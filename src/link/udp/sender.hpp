@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/ring.hpp"
+#include "base/time.hpp"
+#include "link/link_counters.hpp"
+#include "link/packet.hpp"
+#include "link/udp/source.hpp"
+
+namespace verbline::udp {
+
+// What one system call carries. A little below the limit, so that a batch that crosses a virtual
+// cable whole still fits the largest buffer of a DPDK peer.
+inline constexpr std::size_t max_batch_bytes = 65000;
+inline constexpr std::size_t max_batch_packets = 64;
+
+// Turns packets into batches, and keeps those that the kernel has no room for yet.
+class Sender {
+ public:
+  explicit Sender(LinkCounters& counters);
+
+  void add(std::unique_ptr<Source> source) { sources_.push_back(std::move(source)); }
+  void send(std::span<const OutPacket> packets, Instant now);
+
+  bool has_backlog() const { return !backlog_.empty(); }
+  Instant deadline() const { return has_backlog() ? next_retry_ : never; }
+  void send_backlog(Instant now);
+
+ private:
+  struct Waiting {
+    Batch batch;
+    std::vector<std::uint8_t> storage;
+    Instant since;
+  };
+
+  Source* source_for(const Route& route);
+  Batch assemble(Source& source, std::span<const OutPacket> packets, Instant now);
+  // False if the socket is full. `batch` then holds what is left.
+  bool transmit(Source& source, Batch& batch);
+  bool transmit_singly(Source& source, Batch& batch);
+  void count(const Batch& batch, int error);
+  void drop(const Route& route, std::size_t packets, int error);
+  void hold(const Batch& batch, Instant now);
+
+  LinkCounters& counters_;
+  std::vector<std::unique_ptr<Source>> sources_;
+  // Reused for each batch, so that the kernel copies from the cache.
+  std::unique_ptr<std::uint8_t[]> staging_;
+  Ring<Waiting> backlog_;
+  std::size_t backlog_bytes_ = 0;
+  Instant next_retry_{};
+};
+
+}  // namespace verbline::udp

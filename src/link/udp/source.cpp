@@ -1,0 +1,99 @@
+#include "link/udp/source.hpp"
+
+#include <netinet/udp.h>
+
+#include <array>
+#include <cstring>
+
+#include "base/failure.hpp"
+#include "base/log.hpp"
+#include "link/udp/system.hpp"
+
+namespace verbline::udp {
+namespace {
+
+constexpr Duration pause_after_failed_open = 10s;
+
+class ControlMessages {
+ public:
+  template <typename T>
+  void add(int level, int type, T value) {
+    const cmsghdr header{
+        .cmsg_len = CMSG_LEN(sizeof value), .cmsg_level = level, .cmsg_type = type};
+    std::memcpy(&bytes_[size_], &header, sizeof header);
+    std::memcpy(&bytes_[size_ + CMSG_LEN(0)], &value, sizeof value);
+    size_ += CMSG_SPACE(sizeof value);
+  }
+
+  void* data() { return bytes_.data(); }
+  std::size_t size() const { return size_; }
+
+ private:
+  alignas(cmsghdr) std::array<std::uint8_t, 4 * CMSG_SPACE(sizeof(int))> bytes_{};
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+Source::Source(const LocalAddress& local, unsigned path_count, bool segments)
+    : local_(local), sockets_(path_count), segments_(segments) {
+  sockets_[0] = open_sending_socket(local);
+  if (!sockets_[0].socket) {
+    const int error = errno;
+    throw Failure(error, "cannot open a UDP source port on {}: {}; raise ulimit -n",
+                  local.address.to_string(), error_text(error));
+  }
+  move_aside(sockets_[0].socket);
+}
+
+const SendingSocket& Source::socket_for(std::uint8_t path, Instant now) {
+  std::size_t index = path < sockets_.size() ? path : path % sockets_.size();
+  if (!sockets_[index].socket && now >= next_open_) {
+    SendingSocket opened = open_sending_socket(local_);
+    if (opened.socket && move_aside(opened.socket)) {
+      sockets_[index] = std::move(opened);
+    } else {
+      log::info("no descriptor for another source port, so fewer paths are used; raise ulimit -n");
+      next_open_ = now + pause_after_failed_open;
+    }
+  }
+  while (!sockets_[index].socket) index /= 2;
+  return sockets_[index];
+}
+
+int Source::transmit(const Batch& batch) {
+  const std::uint32_t label = address().is_ipv4() ? 0 : batch.route.flow_label & flow_label_mask;
+  const int error = send_message(batch, label);
+  // Some kernels refuse a label that the socket has not leased. Without one they derive their own
+  // from the ports.
+  return error == EINVAL && label != 0 ? send_message(batch, 0) : error;
+}
+
+int Source::send_message(const Batch& batch, std::uint32_t flow_label) const {
+  const Route& route = batch.route;
+  const bool ipv4 = address().is_ipv4();
+  const int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
+  ControlMessages control;
+  if (batch.bytes.size() > batch.segment_size) {
+    control.add(IPPROTO_UDP, UDP_SEGMENT, static_cast<std::uint16_t>(batch.segment_size));
+  }
+  if (route.traffic_class != 0)
+    control.add(level, ipv4 ? IP_TOS : IPV6_TCLASS, +route.traffic_class);
+  if (route.hop_limit != default_hop_limit && route.hop_limit != 0) {
+    control.add(level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, +route.hop_limit);
+  }
+  if (flow_label != 0) control.add(level, ipv6_flow_info, htonl(flow_label));
+
+  SocketAddress to(route.destination, wire::roce_port, local_.interface);
+  iovec piece{batch.bytes.data(), batch.bytes.size()};
+  const msghdr message{.msg_name = to.data(),
+                       .msg_namelen = to.size(),
+                       .msg_iov = &piece,
+                       .msg_iovlen = 1,
+                       .msg_control = control.data(),
+                       .msg_controllen = control.size()};
+  const long result = system_call(SYS_sendmsg, batch.socket->socket.get(), &message, MSG_NOSIGNAL);
+  return result < 0 ? static_cast<int>(-result) : 0;
+}
+
+}  // namespace verbline::udp

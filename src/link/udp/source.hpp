@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/time.hpp"
+#include "link/packet.hpp"
+#include "link/udp/ip_socket.hpp"
+
+namespace verbline::udp {
+
+// Datagrams that leave by one system call. All but the last have `segment_size` bytes.
+struct Batch {
+  Route route;
+  const SendingSocket* socket = nullptr;
+  std::size_t segment_size = 0;
+  MutableBytes bytes;
+
+  std::size_t count() const { return (bytes.size() + segment_size - 1) / segment_size; }
+};
+
+// The sockets that send from one local address: one for each path, opened at its first use.
+class Source {
+ public:
+  // Throws Failure unless it can open one socket.
+  Source(const LocalAddress& local, unsigned path_count, bool segments);
+
+  const Address& address() const { return local_.address; }
+  // Whether a batch may hold several datagrams.
+  bool segments() const { return segments_; }
+  void stop_segmenting() { segments_ = false; }
+
+  // Another path's socket stands in while descriptors are short.
+  const SendingSocket& socket_for(std::uint8_t path, Instant now);
+  // Zero or an error number.
+  int transmit(const Batch& batch);
+
+ private:
+  int send_message(const Batch& batch, std::uint32_t flow_label) const;
+
+  LocalAddress local_;
+  std::vector<SendingSocket> sockets_;
+  Instant next_open_{};
+  bool segments_;
+};
+
+}  // namespace verbline::udp

@@ -1,0 +1,292 @@
+#include "link/udp/udp_link.hpp"
+
+#include <algorithm>
+#include <bitset>
+#include <optional>
+#include <vector>
+
+#include "base/random.hpp"
+#include "link/local_mailboxes.hpp"
+#include "link/udp/mailboxes.hpp"
+#include "link/udp/receiver.hpp"
+#include "link/udp/sender.hpp"
+#include "link/udp/steering.hpp"
+
+namespace verbline::udp {
+namespace {
+
+// Sockets that have had traffic lately are read directly. The rest are looked at through epoll
+// this often while the caller polls, and after so many bursts while it is busy.
+constexpr Duration survey_interval = 20us;
+constexpr unsigned bursts_between_surveys = 16;
+constexpr Duration cooling_time = 5ms;
+constexpr Duration connection_lifetime = 20ms;
+constexpr std::size_t room_without_backlog = 1024;
+
+// A local address or a multicast group.
+struct Port : ReceivingSocket {
+  Address local;
+  std::optional<Steering> steering;
+  unsigned joins = 0;
+  Instant last_active{};
+};
+
+class UdpLink final : public Link {
+ public:
+  explicit UdpLink(const UdpOptions& options) : UdpLink(options, SocketLimits::probe()) {}
+
+  const LinkProperties& properties() const override { return properties_; }
+  LinkCounters& counters() override { return counters_; }
+  int descriptor() const override { return poller_.descriptor(); }
+  Instant deadline() const override { return std::min(sender_.deadline(), next_chore_); }
+
+  std::span<const InPacket> receive(Instant now) override {
+    packets_.clear();
+    if (sender_.has_backlog()) sender_.send_backlog(now);
+    if (now >= next_chore_) do_chores(now);
+    const bool survey_due = now >= next_survey_;
+    if (survey_due && bursts_ >= bursts_between_surveys) {
+      if (!survey(now)) read_hot(now);
+    } else if (!read_hot(now) && survey_due) {
+      survey(now);
+    }
+    counters_.add(LinkCounter::packets_received, packets_.size());
+    for (const InPacket& packet : packets_) {
+      counters_.add(LinkCounter::bytes_received, packet.bytes.size());
+    }
+    return packets_;
+  }
+
+  void send(std::span<OutPacket> packets, Instant now) override { sender_.send(packets, now); }
+
+  std::size_t room(Instant now) override {
+    if (sender_.has_backlog()) sender_.send_backlog(now);
+    return sender_.has_backlog() ? 0 : room_without_backlog;
+  }
+
+  void listen(const Address& address) override {
+    if (find_port(address, address) != nullptr) return;
+    const LocalAddress local = LocalAddress::find(address);
+    Descriptor socket = open_listening_socket(local, offload_);
+    auto source = std::make_unique<Source>(local, properties_.path_count, segments_);
+    Port& port = add_port(std::move(socket), address, address);
+    sender_.add(std::move(source));
+    port.steering.emplace(port.socket.get(), local, block_list());
+    schedule(port);
+  }
+
+  void join(const Address& group, const Address& local) override {
+    Port* port = group.is_multicast() ? find_port(group, local) : nullptr;
+    if (port == nullptr) {
+      port = &add_port(open_group_socket(group, LocalAddress::find(local)), group, local);
+    }
+    ++port->joins;
+  }
+
+  void leave(const Address& group, const Address& local) override {
+    Port* const port = find_port(group, local);
+    if (port == nullptr || port->joins == 0 || --port->joins > 0) return;
+    poller_.remove(port->socket.get());
+    std::erase(hot_, port);
+    std::erase_if(ports_, [port](const auto& candidate) { return candidate.get() == port; });
+  }
+
+  std::uint8_t claim_qpn_block() override {
+    return claim_free_block(*this, SystemEntropy().next());
+  }
+
+  bool claim(Mailbox mailbox) override {
+    if (!mailboxes_.claim(mailbox)) return false;
+    note_block(mailbox, true);
+    return true;
+  }
+
+  void release(Mailbox mailbox) override {
+    note_block(mailbox, false);
+    mailboxes_.release(mailbox);
+  }
+
+  bool forward(Mailbox mailbox, const InPacket& packet) override { return post(mailbox, {packet}); }
+
+ private:
+  UdpLink(const UdpOptions& options, const SocketLimits& limits)
+      : offload_(options.offload), segments_(options.offload && limits.can_segment) {
+    properties_.name = "udp";
+    properties_.path_count = std::clamp(options.path_count, 1U, 256U);
+    // The kernel charges a lone packet up to 2.3 times its size, and frees a quarter of the buffer
+    // late.
+    properties_.receive_window_bytes = limits.receive_buffer_bytes / 3;
+    if (segments_) {
+      properties_.batch_bytes = max_batch_bytes / (wire::max_payload_size + wire::max_header_size) *
+                                wire::max_payload_size;
+    }
+  }
+
+  Port* find_port(const Address& address, const Address& local) const {
+    for (const auto& port : ports_) {
+      if (port->address == address && port->local == local) return port.get();
+    }
+    return nullptr;
+  }
+
+  Port& add_port(Descriptor socket, const Address& address, const Address& local) {
+    if (!poller_.add(socket.get())) {
+      const int error = errno;
+      throw Failure(error, "cannot watch a socket: {}; raise fs.epoll.max_user_watches",
+                    error_text(error));
+    }
+    Port& port = *ports_.emplace_back(std::make_unique<Port>());
+    port.socket = std::move(socket);
+    port.address = address;
+    port.local = local;
+    return port;
+  }
+
+  std::vector<std::uint8_t> block_list() const {
+    std::vector<std::uint8_t> list;
+    for (unsigned block = 1; block <= qpn_block_count; ++block) {
+      if (blocks_[block]) list.push_back(static_cast<std::uint8_t>(block));
+    }
+    return list;
+  }
+
+  static bool is_block(Mailbox mailbox) { return mailbox >= 1 && mailbox <= qpn_block_count; }
+
+  void note_block(Mailbox mailbox, bool owned) {
+    if (!is_block(mailbox)) return;
+    blocks_[mailbox] = owned;
+    for (const auto& port : ports_) {
+      if (port->steering) port->steering->set_blocks(block_list());
+    }
+  }
+
+  // Takes turns among the hot sockets, and stops at the first that has something.
+  bool read_hot(Instant now) {
+    for (std::size_t tried = 0; tried < hot_.size(); ++tried) {
+      if (++turn_ >= hot_.size()) turn_ = 0;
+      if (read(*hot_[turn_], now)) return true;
+    }
+    return false;
+  }
+
+  bool read(Port& port, Instant now) {
+    if (!receiver_.read(port, packets_)) return false;
+    port.last_active = now;
+    ++bursts_;
+    if (port.steering) {
+      std::erase_if(packets_, [&](const InPacket& packet) {
+        return !blocks_[packet.bytes[wire::qpn_block_offset]] && divert(port, packet);
+      });
+    }
+    return true;
+  }
+
+  // For a packet outside our blocks. False if the engine should have it all the same.
+  bool divert(Port& port, const InPacket& packet) {
+    if (Steering::is_probe(packet)) {
+      port.steering->on_probe(packet);
+      schedule(port);
+      return true;
+    }
+    const Mailbox block = packet.bytes[wire::qpn_block_offset];
+    if (!is_block(block)) return false;
+    if (!post(block, {packet, receiver_.leads_message(packet)})) {
+      counters_.add(LinkCounter::drop_not_for_us);
+    }
+    return true;
+  }
+
+  bool post(Mailbox mailbox, const Letter& letter) {
+    const bool had_connections = mailboxes_.has_connections();
+    const Mailboxes::Outcome outcome = mailboxes_.post(mailbox, letter);
+    if (outcome == Mailboxes::Outcome::no_owner) return false;
+    if (!had_connections) {
+      hang_up_at_ = next_survey_ + connection_lifetime;
+      next_chore_ = std::min(next_chore_, hang_up_at_);
+    }
+    counters_.add(outcome == Mailboxes::Outcome::sent ? LinkCounter::packets_forwarded
+                                                      : LinkCounter::drop_receive_overflow);
+    return true;
+  }
+
+  // Looks at everything that is not hot. True if that gave a burst.
+  bool survey(Instant now) {
+    next_survey_ = now + survey_interval;
+    bursts_ = 0;
+    if (hot_.size() > 1) cool_down(now);
+    const std::span<const int> readable = poller_.readable();
+    if (readable.empty()) return false;
+    Port* warmed = nullptr;
+    for (const auto& port : ports_) {
+      if (std::ranges::find(readable, port->socket.get()) != readable.end() &&
+          std::ranges::find(hot_, port.get()) == hot_.end()) {
+        warmed = hot_.emplace_back(port.get());
+        warmed->last_active = now;
+      }
+    }
+    for (const Letter& letter : mailboxes_.collect(readable)) accept(letter);
+    if (packets_.empty()) return warmed != nullptr && read(*warmed, now);
+    next_survey_ = now;
+    return true;
+  }
+
+  void cool_down(Instant now) {
+    const Port* const latest = *std::ranges::max_element(hot_, {}, &Port::last_active);
+    std::erase_if(hot_, [&](const Port* port) {
+      return port != latest && now - port->last_active > cooling_time;
+    });
+  }
+
+  void accept(const Letter& letter) {
+    packets_.push_back(letter.packet);
+    const Address& local = letter.packet.route.destination;
+    Port* const port = letter.misdirected ? find_port(local, local) : nullptr;
+    if (port == nullptr) return;
+    port->steering->on_misdirected();
+    schedule(*port);
+  }
+
+  void schedule(const Port& port) {
+    next_chore_ = std::min(next_chore_, port.steering->deadline());
+  }
+
+  void do_chores(Instant now) {
+    if (now >= hang_up_at_) mailboxes_.close_connections();
+    next_chore_ = mailboxes_.has_connections() ? hang_up_at_ : never;
+    for (const auto& port : ports_) {
+      if (!port->steering) continue;
+      if (now >= port->steering->deadline()) port->steering->on_deadline(now);
+      schedule(*port);
+    }
+  }
+
+  bool offload_;
+  bool segments_;
+  LinkProperties properties_;
+  LinkCounters counters_;
+  Poller poller_;
+  Mailboxes mailboxes_{poller_};
+  Sender sender_{counters_};
+  Receiver receiver_{counters_};
+  std::vector<std::unique_ptr<Port>> ports_;
+  std::bitset<256> blocks_;
+  std::vector<InPacket> packets_;
+
+  std::vector<Port*> hot_;
+  std::size_t turn_ = 0;
+  unsigned bursts_ = 0;
+  Instant next_survey_{};
+  Instant next_chore_ = never;
+  Instant hang_up_at_{};
+};
+
+}  // namespace
+}  // namespace verbline::udp
+
+namespace verbline {
+
+std::unique_ptr<Link> open_udp_link(const UdpOptions& options) {
+  return std::make_unique<udp::UdpLink>(options);
+}
+
+}  // namespace verbline
