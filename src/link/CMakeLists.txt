@@ -3,3 +3,4 @@ verbline_layer(link
           udp/ip_socket.cpp udp/mailboxes.cpp udp/receiver.cpp udp/seats.cpp udp/sender.cpp
           udp/source.cpp udp/steering.cpp udp/steering_program.cpp udp/system.cpp udp/udp_link.cpp
   DEPENDS verbline_wire)
+add_subdirectory(dpdk)

@@ -21,6 +21,8 @@ struct HostConfig {
   std::vector<Address> gateways;
   // From 1 to 4094, or zero for untagged frames.
   std::uint16_t vlan = 0;
+  // Those of `addresses` for which the kernel answers pings on the same interface.
+  std::vector<Address> kernel_addresses;
 };
 
 }  // namespace verbline

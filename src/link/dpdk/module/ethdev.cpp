@@ -1,0 +1,215 @@
+#include "link/dpdk/module/ethdev.hpp"
+
+#include <fcntl.h>
+#include <rte_dev.h>
+#include <rte_mbuf_pool_ops.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <bitset>
+#include <cctype>
+#include <cerrno>
+#include <optional>
+#include <ranges>
+
+#include "base/failure.hpp"
+#include "link/dpdk/module/messages.hpp"
+
+namespace verbline::dpdk {
+namespace {
+
+constexpr unsigned cache_size = 64;
+constexpr std::size_t xdp_buffer_size = 4096 - sizeof(rte_mbuf) - RTE_CACHE_LINE_SIZE;
+constexpr std::uint16_t xdp_descriptors = 2048;
+
+std::bitset<RTE_MAX_ETHPORTS> ports_in_use;
+unsigned serial_number = 0;
+
+// A PCI address may be written without its domain, and in capitals.
+bool is_named(const char* actual, std::string name) {
+  if (name == actual) return true;
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  return name == actual || "0000:" + name == actual;
+}
+
+// The first port of a device, or with no name, the first that nobody has set up.
+std::optional<std::uint16_t> find_port(const std::string& name) {
+  for (std::uint16_t id = 0; id < RTE_MAX_ETHPORTS; ++id) {
+    if (rte_eth_find_next_owned_by(id, RTE_ETH_DEV_NO_OWNER) != id) continue;
+    rte_eth_dev_info info{};
+    std::array<char, RTE_ETH_NAME_MAX_LEN> port_name{};
+    if (rte_eth_dev_info_get(id, &info) != 0) continue;
+    if (name.empty() ? info.nb_rx_queues == 0 && !ports_in_use[id]
+                     : rte_eth_dev_get_name_by_port(id, port_name.data()) == 0 &&
+                           (is_named(port_name.data(), name) ||
+                            std::string_view(port_name.data()).starts_with(name + "_"))) {
+      return id;
+    }
+  }
+  return std::nullopt;
+}
+
+const char* remedy_for(const PortPlan& plan) {
+  switch (plan.driver) {
+    case Driver::memif: return "give socket= in --dpdk a name that no other server uses";
+    case Driver::af_packet:
+      return "it needs CAP_NET_RAW and enough of 'ulimit -l', or use --link udp";
+    case Driver::af_xdp:
+      return "it needs root, a free queue and an MTU of at most 3500, or use net_af_packet";
+    case Driver::other: break;
+  }
+  return "check its name in --dpdk, that its driver is installed, and that a NIC is bound to "
+         "vfio-pci (dpdk-devbind.py --status)";
+}
+
+rte_mempool* make_pool(std::size_t count, std::size_t buffer_size, unsigned flags, int node) {
+  const std::string name = fmt::format("verbline{}", serial_number++);
+  // The cache may hold half as much again as its size.
+  rte_mempool* const pool =
+      rte_mempool_create_empty(name.c_str(), static_cast<unsigned>(count + 2 * cache_size),
+                               static_cast<unsigned>(sizeof(rte_mbuf) + buffer_size), cache_size,
+                               sizeof(rte_pktmbuf_pool_private), node, flags);
+  if (pool != nullptr &&
+      rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), nullptr) == 0) {
+    rte_pktmbuf_pool_init(pool, nullptr);
+    if (rte_mempool_populate_default(pool) >= 0) {
+      rte_mempool_obj_iter(pool, rte_pktmbuf_init, nullptr);
+      return pool;
+    }
+  }
+  rte_mempool_free(pool);
+  if (node != SOCKET_ID_ANY) return make_pool(count, buffer_size, flags, SOCKET_ID_ANY);
+  throw Failure(ENOMEM,
+                "DPDK has no memory for {} MiB of packet buffers ({}); raise -m in --dpdk, or "
+                "reserve more huge pages",
+                1 + (count * buffer_size >> 20), Messages::take_cause(ENOMEM));
+}
+
+// Under uio the interrupt is a device file, which the EAL's own thread reads too.
+bool is_eventfd(int descriptor) {
+  struct stat status{};
+  return fstat(descriptor, &status) == 0 && !S_ISCHR(status.st_mode) && !S_ISSOCK(status.st_mode);
+}
+
+}  // namespace
+
+std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
+  std::unique_ptr<Ethdev> port(new Ethdev);
+  port->probe(plan);
+  port->make_pools(plan);
+  if (plan.driver != Driver::other || !port->start_with_interrupt(plan)) {
+    Messages::take_cause(0);
+    int error = port->configure(plan, false);
+    if (error == 0 && plan.driver != Driver::memif) error = rte_eth_dev_start(port->id_);
+    if (error != 0) {
+      throw Failure(ENODEV, "DPDK's {} port did not start ({}); {}", port->info_.driver_name,
+                    Messages::take_cause(error), remedy_for(plan));
+    }
+  }
+
+  rte_ether_addr mac{};
+  rte_eth_macaddr_get(port->id_, &mac);
+  port->properties_ = {
+      .mac = std::to_array(mac.addr_bytes),
+      .mtu = plan.mtu,
+      .receive_frames = plan.receive_frames != 0 ? plan.receive_frames : port->receive_descriptors_,
+      .offloads_udp_checksum = (port->info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM) != 0,
+      .delivers_batches = plan.delivers_batches};
+  return port;
+}
+
+Ethdev::~Ethdev() {
+  if (id_ != RTE_MAX_ETHPORTS) {
+    ports_in_use[id_] = false;
+    rte_eth_dev_stop(id_);
+    rte_eth_dev_close(id_);
+  }
+  for (rte_device* device : std::views::reverse(devices_)) rte_dev_remove(device);
+}
+
+bool Ethdev::has_link() const {
+  rte_eth_link link{};
+  return rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+void Ethdev::probe(const PortPlan& plan) {
+  std::optional<std::uint16_t> found = plan.devices.empty() ? find_port("") : std::nullopt;
+  for (std::string device : plan.devices) {
+    // A memif device is never removed, so its name cannot be used again.
+    if (plan.driver == Driver::memif && device == plan.devices.back()) {
+      device.replace(0, device.find(','), fmt::format("net_memif_verbline{}", serial_number++));
+    }
+    const std::string name = device_name(device);
+    const int error = find_port(name) ? 0 : rte_dev_probe(device.c_str());
+    found = find_port(name);
+    if (error != 0 || !found || rte_eth_dev_info_get(*found, &info_) != 0) {
+      throw Failure(ENODEV, "DPDK cannot open {} ({}); {}", device_name(plan.devices.back()),
+                    Messages::take_cause(error != 0 ? error : ENODEV), remedy_for(plan));
+    }
+    if (ports_in_use[*found]) throw Failure(EBUSY, "{} is open already; name another port", name);
+    devices_.push_back(info_.device);
+  }
+  if (!found || rte_eth_dev_info_get(*found, &info_) != 0) {
+    throw Failure(ENODEV,
+                  "DPDK found no free port; bind a NIC to vfio-pci and name it with -a in --dpdk");
+  }
+  id_ = *found;
+  ports_in_use[id_] = true;
+}
+
+void Ethdev::make_pools(const PortPlan& plan) {
+  const int node = rte_eth_dev_socket_id(id_);
+  receive_descriptors_ = send_descriptors_ = plan.driver == Driver::af_xdp ? xdp_descriptors : 1024;
+  rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors_, &send_descriptors_);
+  const std::size_t in_rings = receive_descriptors_ + send_descriptors_;
+  const std::size_t in_hand = backlog_size + 4 * burst_size;
+  const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
+
+  if (plan.driver == Driver::af_xdp) {
+    // The driver takes its buffers to lie end to end, as they do when each is exactly a page.
+    receive_pool_.reset(
+        make_pool(2 * in_rings + in_hand, xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD, node));
+  } else if (plan.driver == Driver::af_packet) {
+    // It copies, so few of its large receive buffers are ever in use.
+    const std::size_t send_size = RTE_PKTMBUF_HEADROOM + ethernet::tagged_header_size + plan.mtu;
+    receive_pool_.reset(make_pool(burst_size, receive_size, 0, node));
+    send_pool_.reset(make_pool(in_hand, send_size, 0, node));
+  } else {
+    receive_pool_.reset(make_pool(in_rings + in_hand, receive_size, 0, node));
+  }
+}
+
+// Returns a negative error number, or zero.
+int Ethdev::configure(const PortPlan& plan, bool with_interrupt) {
+  rte_eth_conf settings{};
+  settings.intr_conf.rxq = with_interrupt ? 1 : 0;
+  settings.txmode.offloads = info_.tx_offload_capa & RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
+  // memif and af_packet carry whatever fits their buffers, but claim a limit of 1518 bytes.
+  if (plan.driver == Driver::other) {
+    if (plan.mtu > info_.max_mtu || plan.mtu + RTE_ETHER_HDR_LEN > info_.max_rx_pktlen) {
+      throw Failure(EINVAL, "DPDK's {} port takes frames of at most {} bytes; lower --mtu",
+                    info_.driver_name, info_.max_rx_pktlen);
+    }
+    settings.rxmode.mtu = static_cast<std::uint32_t>(plan.mtu);
+    if (plan.mtu > RTE_ETHER_MTU)
+      settings.rxmode.offloads = info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
+  }
+  const auto node = static_cast<unsigned>(rte_eth_dev_socket_id(id_));
+  int error = rte_eth_dev_configure(id_, 1, 1, &settings);
+  if (error == 0) error = rte_eth_tx_queue_setup(id_, 0, send_descriptors_, node, nullptr);
+  if (error != 0) return error;
+  return rte_eth_rx_queue_setup(id_, 0, receive_descriptors_, node, nullptr, receive_pool_.get());
+}
+
+// No capability bit says whether a port has receive interrupts, so try. False if it did not start.
+bool Ethdev::start_with_interrupt(const PortPlan& plan) {
+  if (configure(plan, true) != 0 || rte_eth_dev_start(id_) != 0) return false;
+  if (rte_eth_dev_rx_intr_enable(id_, 0) != 0) return true;
+  rte_eth_dev_rx_intr_disable(id_, 0);
+  const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, 0);
+  if (is_eventfd(descriptor) && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0)
+    interrupt_ = descriptor;
+  return true;
+}
+
+}  // namespace verbline::dpdk

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <rte_ethdev.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "link/dpdk/port_plan.hpp"
+#include "link/ethernet/port.hpp"
+
+namespace verbline::dpdk {
+
+// A DPDK port with one queue each way and its buffers, from probing to removal. Made and destroyed
+// under a Messages.
+class Ethdev {
+ public:
+  // Frames that may wait for the transmit queue, and that one burst receives.
+  static constexpr std::size_t backlog_size = 512;
+  static constexpr std::size_t burst_size = 32;
+
+  // Leaves the port started, except on memif. Throws Failure.
+  static std::unique_ptr<Ethdev> open(const PortPlan& plan);
+  Ethdev(const Ethdev&) = delete;
+  Ethdev& operator=(const Ethdev&) = delete;
+  ~Ethdev();
+
+  std::uint16_t id() const { return id_; }
+  const ethernet::PortProperties& properties() const { return properties_; }
+  rte_mempool* send_pool() const { return send_pool_ ? send_pool_.get() : receive_pool_.get(); }
+  // The eventfd of the receive interrupt, or -1.
+  int interrupt() const { return interrupt_; }
+  bool has_link() const;
+
+ private:
+  struct FreePool {
+    void operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
+  };
+  using Pool = std::unique_ptr<rte_mempool, FreePool>;
+
+  Ethdev() = default;
+  void probe(const PortPlan& plan);
+  void make_pools(const PortPlan& plan);
+  int configure(const PortPlan& plan, bool with_interrupt);
+  bool start_with_interrupt(const PortPlan& plan);
+
+  std::uint16_t id_ = RTE_MAX_ETHPORTS;
+  // Those that this object must remove.
+  std::vector<rte_device*> devices_;
+  rte_eth_dev_info info_{};
+  std::uint16_t receive_descriptors_ = 0;
+  std::uint16_t send_descriptors_ = 0;
+  Pool receive_pool_;
+  Pool send_pool_;
+  ethernet::PortProperties properties_;
+  int interrupt_ = -1;
+};
+
+}  // namespace verbline::dpdk

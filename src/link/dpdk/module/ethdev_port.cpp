@@ -1,0 +1,197 @@
+#include "link/dpdk/module/ethdev_port.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "link/ethernet/ip.hpp"
+
+namespace verbline::dpdk {
+namespace {
+
+// Frames leave in small bursts, so that the peer works on one while we fill the next.
+constexpr std::size_t send_burst = 16;
+constexpr Duration backlog_retry = 20us;
+// After this a full queue counts as a dead wire, and the transport's timers must see the loss.
+constexpr Duration stuck_limit = 100ms;
+// An interrupt costs more than polling for this long.
+constexpr Duration poll_before_interrupt = 50us;
+// The pools are ours alone, and one thread at a time uses them, so one cache serves all threads.
+constexpr unsigned cache_lcore = 0;
+
+// Around calls into a driver. It finds the pool's cache by the thread's lcore id, which a program's
+// threads lack, and it may make system calls that are cancellation points.
+class DriverScope {
+ public:
+  DriverScope() : lcore_(RTE_PER_LCORE(_lcore_id)), saved_(std::exchange(lcore_, cache_lcore)) {
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+  }
+  DriverScope(const DriverScope&) = delete;
+  DriverScope& operator=(const DriverScope&) = delete;
+  ~DriverScope() {
+    lcore_ = saved_;
+    pthread_setcancelstate(cancel_state_, nullptr);
+  }
+
+ private:
+  unsigned& lcore_;
+  unsigned saved_;
+  int cancel_state_ = 0;
+};
+
+}  // namespace
+
+EthdevPort::EthdevPort(PortParts parts, std::function<void(PortParts&)> close)
+    : parts_(std::move(parts)),
+      close_(std::move(close)),
+      owner_(getpid()),
+      id_(parts_.device->id()),
+      send_pool_(parts_.device->send_pool()),
+      send_cache_(rte_mempool_default_cache(send_pool_, cache_lcore)) {}
+
+EthdevPort::~EthdevPort() {
+  if (getpid() == owner_) {
+    const DriverScope scope;
+    rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
+    drop_backlog();
+    close_(parts_);
+  }
+  [[maybe_unused]] const auto abandoned =
+      std::pair(parts_.memif.release(), parts_.device.release());
+}
+
+ethernet::PortState EthdevPort::state() {
+  using enum ethernet::PortState;
+  if (parts_.memif) return parts_.memif->connected() ? up : alone;
+  const DriverScope scope;
+  return (parts_.kernel ? parts_.kernel->has_carrier() : parts_.device->has_link()) ? up : down;
+}
+
+ethernet::PortDrops EthdevPort::take_drops() {
+  const DriverScope scope;
+  rte_eth_stats statistics{};
+  if (parts_.kernel) drops_.receive_overflow += parts_.kernel->take_overflows();
+  if (!parts_.memif && rte_eth_stats_get(id_, &statistics) == 0 && statistics.imissed > missed_) {
+    drops_.receive_overflow += statistics.imissed - std::exchange(missed_, statistics.imissed);
+  }
+  return std::exchange(drops_, {});
+}
+
+void EthdevPort::accept_groups(std::span<const ethernet::Mac> groups) {
+  if (parts_.memif || groups.empty()) return;
+  const DriverScope scope;
+  if (parts_.kernel) return parts_.kernel->accept_multicast();
+  std::vector<rte_ether_addr> list(groups.size());
+  std::memcpy(list.data(), groups.data(), groups.size_bytes());
+  if (rte_eth_dev_set_mc_addr_list(id_, list.data(), static_cast<std::uint32_t>(list.size())) == 0)
+    return;
+  if (rte_eth_allmulticast_enable(id_) != 0) rte_eth_promiscuous_enable(id_);
+}
+
+std::span<const Bytes> EthdevPort::receive(Instant now) {
+  const DriverScope scope;
+  last_now_ = now;
+  if (received_count_ > 0)
+    rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
+  received_count_ = poll_queue();
+  if (parts_.device->interrupt() >= 0) update_interrupt(now);
+
+  for (std::size_t i = 0; i < received_count_; ++i) {
+    rte_mbuf* const buffer = received_[i];
+    // A scattered frame fits its first buffer. If not, it is cut off, which its IP length shows.
+    rte_pktmbuf_linearize(buffer);
+    frames_[i] = {rte_pktmbuf_mtod(buffer, const std::uint8_t*), buffer->data_len};
+  }
+  return {frames_.data(), received_count_};
+}
+
+std::size_t EthdevPort::poll_queue() {
+  if (parts_.memif && !parts_.memif->enter()) return 0;
+  const std::size_t count = rte_eth_rx_burst(id_, 0, received_.data(), Ethdev::burst_size);
+  if (parts_.memif) parts_.memif->leave();
+  return count;
+}
+
+// The interrupt is armed only once the queue has stayed empty; until then deadline() asks for
+// polls.
+void EthdevPort::update_interrupt(Instant now) {
+  if (received_count_ == 0 && now - last_frame_ >= poll_before_interrupt) {
+    std::uint64_t events = 0;
+    const bool fired = read(parts_.device->interrupt(), &events, sizeof events) > 0;
+    if (interrupt_armed_ && !fired) return;
+    interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, 0) == 0;
+    // A frame that came just before raises none.
+    received_count_ = poll_queue();
+  }
+  if (received_count_ == 0) return;
+  last_frame_ = now;
+  if (std::exchange(interrupt_armed_, false)) rte_eth_dev_rx_intr_disable(id_, 0);
+}
+
+std::uint8_t* EthdevPort::append(std::size_t size) {
+  if (backlog_count_ > 0 && backlog_count_ % send_burst == 0) transmit();
+  void* object = nullptr;
+  if (backlog_count_ == backlog_.size() ||
+      rte_mempool_generic_get(send_pool_, &object, 1, send_cache_) != 0) {
+    return nullptr;
+  }
+  auto* const buffer = static_cast<rte_mbuf*>(object);
+  rte_pktmbuf_reset(buffer);
+  buffer->pkt_len = buffer->data_len = static_cast<std::uint16_t>(size);
+  backlog_[backlog_count_++] = buffer;
+  return rte_pktmbuf_mtod(buffer, std::uint8_t*);
+}
+
+void EthdevPort::offload_udp_checksum(std::size_t ethernet_header_size) {
+  rte_mbuf* const buffer = backlog_[backlog_count_ - 1];
+  buffer->ol_flags = RTE_MBUF_F_TX_IPV6 | RTE_MBUF_F_TX_UDP_CKSUM;
+  buffer->tx_offload = rte_mbuf_tx_offload(ethernet_header_size, ip::v6_header_size,
+                                           ip::udp_header_size, 0, 0, 0, 0);
+  needs_preparing_ = true;
+}
+
+bool EthdevPort::flush(Instant now) {
+  if (backlog_count_ == 0) return true;
+  last_now_ = now;
+  if (transmit()) return true;
+  stuck_since_ = std::min(stuck_since_, now);
+  if (now - stuck_since_ < stuck_limit) return false;
+  const DriverScope scope;
+  drop_backlog();
+  return true;
+}
+
+// Returns whether the backlog is gone.
+bool EthdevPort::transmit() {
+  if (parts_.memif && !parts_.memif->enter()) return false;
+  const DriverScope scope;
+  const auto count = static_cast<std::uint16_t>(backlog_count_);
+  // Some NICs want the checksum field in a form of their own.
+  if (std::exchange(needs_preparing_, false)) rte_eth_tx_prepare(id_, 0, backlog_.data(), count);
+  const std::size_t sent = rte_eth_tx_burst(id_, 0, backlog_.data(), count);
+  if (parts_.memif) parts_.memif->leave();
+
+  if (sent > 0) stuck_since_ = never;
+  backlog_count_ -= sent;
+  if (sent > 0) std::copy_n(backlog_.data() + sent, backlog_count_, backlog_.begin());
+  return backlog_count_ == 0;
+}
+
+void EthdevPort::drop_backlog() {
+  drops_.send_overflow += backlog_count_;
+  rte_pktmbuf_free_bulk(backlog_.data(), static_cast<unsigned>(std::exchange(backlog_count_, 0)));
+}
+
+int EthdevPort::descriptor() const {
+  return parts_.kernel ? parts_.kernel->descriptor() : parts_.device->interrupt();
+}
+
+Instant EthdevPort::deadline() const {
+  if (parts_.device->interrupt() >= 0 && !interrupt_armed_) return last_now_;
+  return backlog_count_ > 0 ? last_now_ + backlog_retry : never;
+}
+
+}  // namespace verbline::dpdk

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "link/dpdk/module/ethdev.hpp"
+#include "link/dpdk/module/kernel_socket.hpp"
+#include "link/dpdk/module/memif_keeper.hpp"
+
+namespace verbline::dpdk {
+
+// What an open port consists of.
+struct PortParts {
+  std::unique_ptr<Ethdev> device;
+  std::unique_ptr<MemifKeeper> memif;
+  std::optional<KernelSocket> kernel;
+  std::vector<Descriptor> reservations;
+};
+
+// The data path of a DPDK port.
+class EthdevPort final : public ethernet::Port {
+ public:
+  // `close` takes the parts back at the end. In a forked child, whose copy of DPDK's memory is
+  // still the parent's, nothing is closed or freed.
+  EthdevPort(PortParts parts, std::function<void(PortParts&)> close);
+  ~EthdevPort() override;
+
+  const ethernet::PortProperties& properties() const override {
+    return parts_.device->properties();
+  }
+  ethernet::PortState state() override;
+  ethernet::PortDrops take_drops() override;
+  void accept_groups(std::span<const ethernet::Mac> groups) override;
+
+  std::span<const Bytes> receive(Instant now) override;
+  std::uint8_t* append(std::size_t size) override;
+  void offload_udp_checksum(std::size_t ethernet_header_size) override;
+  bool flush(Instant now) override;
+
+  int descriptor() const override;
+  Instant deadline() const override;
+
+ private:
+  std::size_t poll_queue();
+  void update_interrupt(Instant now);
+  bool transmit();
+  void drop_backlog();
+
+  PortParts parts_;
+  std::function<void(PortParts&)> close_;
+  pid_t owner_;
+  std::uint16_t id_;
+  rte_mempool* send_pool_;
+  rte_mempool_cache* send_cache_;
+
+  std::array<rte_mbuf*, Ethdev::burst_size> received_{};
+  std::array<Bytes, Ethdev::burst_size> frames_;
+  std::size_t received_count_ = 0;
+  std::array<rte_mbuf*, Ethdev::backlog_size> backlog_{};
+  std::size_t backlog_count_ = 0;
+  bool needs_preparing_ = false;
+
+  Instant last_now_{};
+  // Since when the transmit queue has taken nothing.
+  Instant stuck_since_ = never;
+  Instant last_frame_{};
+  bool interrupt_armed_ = false;
+  ethernet::PortDrops drops_;
+  std::uint64_t missed_ = 0;
+};
+
+}  // namespace verbline::dpdk
