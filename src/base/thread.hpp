@@ -1,0 +1,30 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+#include <utility>
+
+namespace verbline {
+
+// Starts a thread that takes none of the program's signals. `name` has at most 15 characters.
+// Throws std::system_error.
+template <typename Body>
+std::thread start_thread(const char* name, Body&& body) {
+  struct BlockedSignals {
+    sigset_t previous{};
+    BlockedSignals() {
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, &previous);
+    }
+    ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &previous, nullptr); }
+  } const inherited;
+  return std::thread([name, run = std::forward<Body>(body)]() mutable {
+    pthread_setname_np(pthread_self(), name);
+    run();
+  });
+}
+
+}  // namespace verbline
