@@ -34,10 +34,8 @@ class Items {
     const std::string_view start = rest_;
     name_ = take("abcdefghijklmnopqrstuvwxyz");
     take("=: \t");
-    const std::size_t digits =
-        std::from_chars(rest_.begin(), rest_.end(), number_).ptr - rest_.data();
-    digits_ = rest_.substr(0, digits);
-    rest_.remove_prefix(digits);
+    const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), number_);
+    digits_ = take_first(error == std::errc() ? end - rest_.data() : 0);
     read_unit();
     item_ = start.substr(0, start.size() - rest_.size());
     item_ = item_.substr(0, item_.find_last_not_of(separators) + 1);

@@ -1,0 +1,2 @@
+verbline_test(link SOURCES udp_link_test.cpp udp_sharing_test.cpp wrapper_test.cpp
+              DEPENDS verbline_link LABELS core)

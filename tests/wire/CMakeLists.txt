@@ -1,0 +1,1 @@
+verbline_test(wire SOURCES wire_test.cpp DEPENDS verbline_wire LABELS core)

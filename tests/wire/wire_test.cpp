@@ -1,0 +1,140 @@
+#include <glob.h>
+#include <gtest/gtest.h>
+
+#include <set>
+
+#include "base/random.hpp"
+#include "wire/headers.hpp"
+#include "wire/icrc.hpp"
+#include "wire/pcap_file.hpp"
+
+namespace verbline::wire {
+namespace {
+
+using Buffer = std::vector<std::uint8_t>;
+using testing::CapturedPacket;
+
+std::vector<CapturedPacket> soft_roce_packets() {
+  glob_t found{};
+  glob(TEST_DATA_DIR "/captures/*.pcap", 0, nullptr, &found);
+  std::vector<CapturedPacket> all;
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    for (CapturedPacket& packet : testing::read_pcap(path)) all.push_back(std::move(packet));
+  }
+  globfree(&found);
+  return all;
+}
+
+Envelope envelope_between(const char* source, const char* destination, std::uint16_t ip_id = 0) {
+  return {*Address::parse(source), *Address::parse(destination), 0xc123, ip_id};
+}
+
+Buffer random_datagram(SeededRandom& random, std::size_t size, std::uint8_t opcode) {
+  Buffer datagram(size);
+  for (std::uint8_t& byte : datagram) byte = static_cast<std::uint8_t>(random.next());
+  datagram[0] = opcode;
+  return datagram;
+}
+
+TEST(Captures, EveryPacketIsRebuiltBitForBit) {
+  const auto captured = soft_roce_packets();
+  ASSERT_EQ(captured.size(), 172U);
+  std::set<int> opcodes;
+  for (const CapturedPacket& original : captured) {
+    const Bytes datagram = original.datagram();
+    Packet packet;
+    ASSERT_TRUE(parse(datagram.first(datagram.size() - icrc_size), packet));
+    opcodes.insert(packet.headers.opcode);
+
+    Buffer rebuilt(max_header_size);
+    rebuilt.resize(write(packet.headers, packet.payload.size(), rebuilt.data()));
+    rebuilt.insert(rebuilt.end(), packet.payload.begin(), packet.payload.end());
+    rebuilt.resize(rebuilt.size() + padding_for(packet.payload.size()) + icrc_size);
+    write_icrc(original.envelope, rebuilt);
+    EXPECT_EQ(rebuilt, Buffer(datagram.begin(), datagram.end()));
+  }
+  EXPECT_GE(opcodes.size(), 20U);
+}
+
+TEST(Captures, TheHiddenIdentificationIsRecovered) {
+  for (const CapturedPacket& packet : soft_roce_packets()) {
+    EXPECT_TRUE(check_icrc(packet.envelope, packet.datagram()));
+    Envelope seen = packet.envelope;
+    seen.ip_id = 0;
+    EXPECT_EQ(check_icrc_without_id(seen, packet.datagram()), packet.envelope.ip_id);
+  }
+}
+
+TEST(Captures, NoTruncatedHeaderParses) {
+  for (const CapturedPacket& packet : soft_roce_packets()) {
+    const Bytes datagram = packet.datagram();
+    for (std::size_t size = 0; size < bth_size + info_of(datagram[0]).extension_size; ++size) {
+      const Buffer cut(datagram.data(), datagram.data() + size);
+      Packet parsed;
+      EXPECT_FALSE(parse(cut, parsed));
+    }
+  }
+}
+
+TEST(Icrc, IsTheSameHoweverThePacketIsSplit) {
+  SeededRandom random(1);
+  for (const Envelope& envelope :
+       {envelope_between("192.0.2.1", "192.0.2.2", 7), envelope_between("fd00::1", "fd00::2")}) {
+    const Buffer packet = random_datagram(random, 700, 4);
+    const std::uint32_t whole = Icrc(envelope, packet, packet.size()).value();
+    for (std::size_t split = bth_size; split <= packet.size(); ++split) {
+      Icrc icrc(envelope, Bytes(packet).first(split), packet.size());
+      icrc.add(Bytes(packet).subspan(split));
+      ASSERT_EQ(icrc.value(), whole) << split;
+    }
+  }
+}
+
+TEST(Icrc, SolvesForAnyIdentificationAtAnySize) {
+  SeededRandom random(2);
+  for (std::size_t size = 16; size <= 65507; size += 1 + size / 64) {
+    const auto ip_id = static_cast<std::uint16_t>(random.next());
+    Buffer datagram = random_datagram(random, size, 4);
+    write_icrc(envelope_between("192.0.2.1", "192.0.2.2", ip_id), datagram);
+    const auto guess = static_cast<std::uint16_t>(random.next());
+    ASSERT_EQ(check_icrc_without_id(envelope_between("192.0.2.1", "192.0.2.2", guess), datagram),
+              ip_id);
+  }
+}
+
+TEST(Icrc, NoticesEveryFlippedBitButThoseThatSwitchesChange) {
+  SeededRandom random(3);
+  const Envelope envelope = envelope_between("192.0.2.1", "192.0.2.2", 5);
+  for (const std::uint8_t opcode : {std::uint8_t{4}, data_frame_opcode}) {
+    Buffer datagram = random_datagram(random, 300, opcode);
+    datagram[frame_ip_id_offset] = 5;
+    write_icrc(envelope, datagram);
+    for (std::size_t bit = 0; bit < 8 * datagram.size(); ++bit) {
+      Buffer damaged = datagram;
+      damaged[bit / 8] ^= 1 << bit % 8;
+      EXPECT_EQ(check_icrc(envelope, damaged), bit / 8 == 4) << bit;
+      EXPECT_EQ(check_icrc_without_id(envelope, damaged).has_value(), bit / 8 == 4) << bit;
+    }
+  }
+}
+
+TEST(Icrc, AFrameMustStateItsIdentification) {
+  SeededRandom random(4);
+  Buffer frame = random_datagram(random, 64, data_frame_opcode);
+  frame[frame_ip_id_offset] = 9;
+  write_icrc(envelope_between("192.0.2.1", "192.0.2.2", 9), frame);
+  EXPECT_EQ(check_icrc_without_id(envelope_between("192.0.2.1", "192.0.2.2"), frame), 9);
+  write_icrc(envelope_between("192.0.2.1", "192.0.2.2", 10), frame);
+  EXPECT_FALSE(check_icrc_without_id(envelope_between("192.0.2.1", "192.0.2.2", 10), frame));
+}
+
+TEST(Icrc, RefusesImpossibleSizes) {
+  const Envelope envelope = envelope_between("192.0.2.1", "192.0.2.2");
+  for (const std::size_t size : {0, 3, 15, 65508, 200000}) {
+    EXPECT_FALSE(check_icrc(envelope, Buffer(size)));
+    EXPECT_FALSE(check_icrc_without_id(envelope, Buffer(size)));
+  }
+}
+
+}  // namespace
+}  // namespace verbline::wire
