@@ -84,6 +84,7 @@ void plan_memif(PortPlan& plan, std::string& device, std::size_t mtu) {
   refuse_unknown_memif_keys(device);
   const std::string role = value_of(device, "role").value_or("client");
   plan.driver = Driver::memif;
+  plan.queues_hold_buffers = value_of(device, "zero-copy") == "yes";
   plan.memif_client = role != "server" && role != "master";
   plan.mtu = mtu != 0 ? mtu : full_mtu;
   const std::size_t size =
@@ -116,6 +117,7 @@ bool can_lock_rings(std::size_t slots, std::size_t slot_size) {
 
 void plan_af_packet(PortPlan& plan, std::string& device, std::size_t mtu) {
   plan.driver = Driver::af_packet;
+  plan.queues_hold_buffers = false;
   plan.delivers_batches = take_interface(plan, device, mtu).is_virtual;
   const bool whole_batches =
       plan.delivers_batches && !value_of(device, "blocksz") && can_lock_rings(128, batch_slot_size);

@@ -161,7 +161,7 @@ void Ethdev::make_pools(const PortPlan& plan) {
   const int node = rte_eth_dev_socket_id(id_);
   receive_descriptors_ = send_descriptors_ = plan.driver == Driver::af_xdp ? xdp_descriptors : 1024;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors_, &send_descriptors_);
-  const std::size_t in_rings = receive_descriptors_ + send_descriptors_;
+  const std::size_t in_rings = !plan.queues_hold_buffers ? 0 : std::max<std::size_t>(receive_descriptors_ + send_descriptors_, 2 * plan.receive_frames);
   const std::size_t in_hand = backlog_size + 4 * burst_size;
   const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
 
@@ -170,7 +170,7 @@ void Ethdev::make_pools(const PortPlan& plan) {
     receive_pool_.reset(
         make_pool(2 * in_rings + in_hand, xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD, node));
   } else if (plan.driver == Driver::af_packet) {
-    // It copies, so few of its large receive buffers are ever in use.
+    // Few of its large receive buffers are ever in use.
     const std::size_t send_size = RTE_PKTMBUF_HEADROOM + ethernet::tagged_header_size + plan.mtu;
     receive_pool_.reset(make_pool(burst_size, receive_size, 0, node));
     send_pool_.reset(make_pool(in_hand, send_size, 0, node));

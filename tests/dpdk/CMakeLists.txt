@@ -1,0 +1,8 @@
+verbline_test(ethernet SOURCES ethernet_test.cpp DEPENDS verbline_link LABELS core)
+
+if(TARGET verbline_dpdk_module)
+  verbline_test(dpdk_link SOURCES dpdk_link_test.cpp DEPENDS verbline_link LABELS dpdk)
+  add_dependencies(dpdk_link_test verbline_dpdk_module)
+  set_target_properties(dpdk_link_test PROPERTIES BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  set_tests_properties(dpdk_link PROPERTIES SKIP_RETURN_CODE 77)
+endif()
