@@ -2,4 +2,4 @@ verbline_layer(device SOURCES
   address_table.cpp
   host_network.cpp
   settings.cpp
-  DEPENDS verbline_link Threads::Threads)
+  DEPENDS verbline_congestion verbline_link Threads::Threads)

@@ -115,9 +115,9 @@ void parse_mode(std::string_view text, Settings& settings) {
 }
 
 void parse_congestion(std::string_view text, Settings& settings) {
-  using enum Settings::Congestion;
-  settings.congestion = parse_choice<Settings::Congestion>(
-      text, {{"auto", automatic}, {"window", window}, {"dcqcn", dcqcn}});
+  using enum Congestion;
+  settings.congestion =
+      parse_choice<Congestion>(text, {{"auto", automatic}, {"window", window}, {"dcqcn", dcqcn}});
 }
 
 void parse_log(std::string_view text, Settings& settings) {
@@ -140,6 +140,11 @@ void parse_mtu(std::string_view text, Settings& settings) {
   settings.mtu = parse_number(text, "an MTU", 576, 9216);
 }
 
+void parse_peer_timeout(std::string_view text, Settings& settings) {
+  if (text.ends_with('s') || text.ends_with('S')) text = trimmed(text.substr(0, text.size() - 1));
+  settings.peer_timeout = std::chrono::seconds(parse_number(text, "whole seconds", 0, 86400));
+}
+
 constexpr SettingInfo devices_setting{
     "devices", "all|real|soft", "Which devices programs see (all: real NICs first)", parse_devices};
 
@@ -153,6 +158,12 @@ constexpr auto table = std::to_array<SettingInfo>({
     {"mtu", "BYTES", "DPDK: the IP MTU (default: the port's)", parse_mtu},
     {"mode", "auto|standard", "standard: plain RoCEv2, even to a Verbline peer", parse_mode},
     {"congestion", "auto|window|dcqcn", "The congestion control", parse_congestion},
+    {"peer-timeout", "SECONDS", "How long an rdma_cm peer may be silent (0: for ever)",
+     parse_peer_timeout},
+    {"impair", "FAULT,...", "Faults for sent packets, such as loss=1%,delay=2ms",
+     [](std::string_view text, Settings& settings) {
+       settings.impairment = Impairment::parse(text);
+     }},
     {"pcap", "FILE", "Capture packets to this file",
      [](std::string_view text, Settings& settings) { settings.pcap_path = text; }},
     {"log", "off|error|info|debug", "info explains each refused verb (default: error)", parse_log},
@@ -193,7 +204,8 @@ void check_combination(const Settings& settings) {
 
 std::string SettingInfo::variable() const {
   std::string text = "VERBLINE_";
-  for (const unsigned char letter : name) text += static_cast<char>(letter - 'a' + 'A');
+  for (const char letter : name)
+    text += letter == '-' ? '_' : static_cast<char>(letter - 'a' + 'A');
   return text;
 }
 

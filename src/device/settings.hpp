@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/log.hpp"
+#include "congestion/controller.hpp"
 #include "link/ethernet/host_config.hpp"
 #include "link/impairment.hpp"
 
@@ -16,7 +18,6 @@ namespace verbline {
 struct Settings {
   enum class LinkKind { automatic, udp, dpdk };
   enum class Mode { automatic, standard };
-  enum class Congestion { automatic, window, dcqcn };
   // Which devices programs see. With `all`, real ones come first and win a shared address.
   enum class Devices { all, real, soft };
 
@@ -29,6 +30,8 @@ struct Settings {
   std::size_t mtu = 0;
   Mode mode = Mode::automatic;
   Congestion congestion = Congestion::automatic;
+  // Zero is never; nothing leaves it to the connection manager.
+  std::optional<Duration> peer_timeout;
   Impairment impairment;
   std::string pcap_path;
   log::Level log_level = log::Level::error;

@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +12,7 @@
 
 #include "base/failure.hpp"
 #include "device/settings.hpp"
+#include "link/capture.hpp"
 #include "tools/subcommands.hpp"
 
 namespace verbline::tools {
@@ -60,10 +62,12 @@ void preload() {
   extend_list("LD_PRELOAD", spaced ? preload_name : folder + "/" + preload_name);
 }
 
-// The command may change directory before it opens the device.
-void anchor_capture(const std::string& path) {
-  if (path.empty() || path.starts_with('/')) return;
-  setenv("VERBLINE_PCAP", (resolved(".") + "/" + path).c_str(), 1);
+void prepare_capture(const std::string& path) {
+  if (path.empty()) return;
+  // The command inherits it open, so that its processes add to the file even one after another.
+  fcntl(open_capture_file(path).release(), F_SETFD, 0);
+  // They may also change directory.
+  if (!path.starts_with('/')) setenv("VERBLINE_PCAP", (resolved(".") + "/" + path).c_str(), 1);
 }
 
 int run(std::vector<std::string>& words) {
@@ -71,7 +75,7 @@ int run(std::vector<std::string>& words) {
     return complain(usage_status, "no command is given; try 'verbline run -- ibv_devinfo'");
   }
   try {
-    anchor_capture(Settings::from_environment().pcap_path);
+    prepare_capture(Settings::from_environment().pcap_path);
   } catch (const Failure& failure) {
     return complain(usage_status, failure.what());
   }
