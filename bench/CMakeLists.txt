@@ -1,0 +1,19 @@
+# Everything goes to the build tree's bench/, where bench/compare looks for it.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+
+add_executable(bare_udp bare_udp.cpp)
+target_link_libraries(bare_udp PRIVATE verbline_wire)
+
+if(TARGET PkgConfig::DPDK)
+  add_executable(bare_dpdk bare_dpdk.cpp)
+  set_target_properties(bare_dpdk PROPERTIES CXX_EXTENSIONS ON)
+  target_link_libraries(bare_dpdk PRIVATE verbline_link PkgConfig::DPDK)
+endif()
+
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(hot_paths wire_bench.cpp)
+  target_link_libraries(hot_paths PRIVATE verbline_link benchmark::benchmark_main)
+else()
+  message(STATUS "Google Benchmark is not installed: bench/hot_paths is left out")
+endif()
