@@ -2,13 +2,13 @@
 // connected, which spares a route look-up that RoCEv2 cannot avoid. WHERE is the server's IPv4
 // address.
 #include <arpa/inet.h>
-#include <isa-l/crc.h>
 #include <netinet/udp.h>
 
 #include <array>
 
 #include "bare_loop.hpp"
 #include "base/descriptor.hpp"
+#include "wire/crc32.hpp"
 
 namespace verbline::bare {
 namespace {
@@ -56,7 +56,7 @@ class UdpPort {
       const std::uint8_t* const packet = &in_[offset];
       const std::size_t length = std::min<std::size_t>(segment_size, size - offset);
       require(length >= header_size + ping_size + crc_size, "a packet is too short");
-      const std::uint32_t crc = crc32_gzip_refl(0, packet, length - crc_size);
+      const std::uint32_t crc = wire::crc32(0, {packet, length - crc_size});
       require(std::memcmp(packet + length - crc_size, &crc, crc_size) == 0, "a checksum is wrong");
       take(Kind{packet[0]}, packet + header_size, length - header_size - crc_size);
     }
@@ -69,8 +69,9 @@ class UdpPort {
 
   static std::size_t write(Kind kind, const void* payload, std::size_t size, std::uint8_t* to) {
     to[0] = static_cast<std::uint8_t>(kind);
-    std::memcpy(to + header_size, payload, size);
-    const std::uint32_t crc = crc32_gzip_refl(0, to, header_size + size);
+    const std::uint32_t crc =
+        wire::copy_with_crc32(wire::crc32(0, {to, header_size}),
+                              {static_cast<const std::uint8_t*>(payload), size}, to + header_size);
     std::memcpy(to + header_size + size, &crc, crc_size);
     return header_size + size + crc_size;
   }

@@ -21,10 +21,7 @@ void seal(MutableBytes datagram, const Route& route, std::uint16_t source_port, 
 
 // Writes the whole UDP payload, datagram_size(packet) bytes. The ICRC is that of the copy, so it
 // holds even while the application changes the payload.
-inline void write_datagram(const OutPacket& packet, std::uint16_t source_port, std::uint8_t ip_id,
-                           std::uint8_t* to) {
-  flatten(packet, to);
-  seal({to, datagram_size(packet)}, packet.route, source_port, ip_id);
-}
+void write_datagram(const OutPacket& packet, std::uint16_t source_port, std::uint8_t ip_id,
+                    std::uint8_t* to);
 
 }  // namespace verbline

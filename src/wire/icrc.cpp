@@ -1,7 +1,5 @@
 #include "wire/icrc.hpp"
 
-#include <isa-l/crc.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -11,6 +9,8 @@
 namespace verbline::wire {
 namespace {
 
+using polynomial::multiply;
+
 constexpr std::size_t route_header_size = 8;  // Stands in for InfiniBand's local route header.
 constexpr std::size_t ipv4_size = 20;
 constexpr std::size_t ipv6_size = 40;
@@ -19,8 +19,6 @@ constexpr std::size_t ipv4_id_offset = 4;
 constexpr std::size_t bth_variant_offset = 4;
 constexpr std::uint8_t udp_protocol = 17;
 constexpr std::size_t max_datagram_size = 0xffff - ipv4_size - udp_size;
-// Up to here, copying a packet behind the pseudo-header is cheaper than a second call to ISA-L.
-constexpr std::size_t small_packet_size = 192;
 
 // Writes the outer headers with ones in each field that may change on the way.
 std::size_t write_pseudo_header(const Envelope& envelope, std::size_t packet_size,
@@ -49,28 +47,14 @@ std::size_t write_pseudo_header(const Envelope& envelope, std::size_t packet_siz
   return udp + udp_size - to;
 }
 
-// Polynomials modulo CRC-32's, in its reflected form: the top bit is the constant term.
-constexpr std::uint32_t polynomial = 0xedb88320;
-constexpr std::uint32_t one = 0x80000000;
-
-constexpr std::uint32_t multiply(std::uint32_t left, std::uint32_t right) {
-  std::uint32_t product = 0;
-  for (int bit = 31; bit >= 0; --bit) {
-    product ^= right & -(left >> bit & 1);
-    right = right >> 1 ^ (polynomial & -(right & 1));
-  }
-  return product;
-}
-
 constexpr std::array<std::uint32_t, 256> powers_of(std::uint32_t base) {
-  std::array<std::uint32_t, 256> powers{one};
+  std::array<std::uint32_t, 256> powers{polynomial::one};
   for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = multiply(powers[i - 1], base);
   return powers;
 }
 
-constexpr std::uint32_t inverse_of_x = polynomial << 1 | 1;
-constexpr auto back_by_bytes = powers_of(powers_of(inverse_of_x)[8]);
-constexpr auto back_by_256_bytes = powers_of(multiply(back_by_bytes[255], back_by_bytes[1]));
+constexpr auto back_by_bytes = powers_of(polynomial::power(polynomial::inverse_of_x, 8));
+constexpr auto back_by_256_bytes = powers_of(polynomial::power(polynomial::inverse_of_x, 8 * 256));
 
 // The change to four bytes, `distance` from the end, that changes the CRC by `difference`.
 std::uint32_t cause_of(std::uint32_t difference, std::size_t distance) {
@@ -97,12 +81,8 @@ Icrc::Icrc(const Envelope& envelope, Bytes start, std::size_t packet_size) {
   const std::size_t copied = start.size() <= small_packet_size ? start.size() : bth_size;
   std::copy_n(start.data(), copied, &masked[offset]);
   masked[offset + bth_variant_offset] = 0xff;
-  value_ = crc32_gzip_refl(0, masked.data(), offset + copied);
+  value_ = crc32(0, Bytes(masked).first(offset + copied));
   add(start.subspan(copied));
-}
-
-void Icrc::add(Bytes piece) {
-  if (!piece.empty()) value_ = crc32_gzip_refl(value_, piece.data(), piece.size());
 }
 
 void Icrc::store(std::uint8_t* to) const {

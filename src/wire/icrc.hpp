@@ -6,12 +6,15 @@
 
 #include "base/bytes.hpp"
 #include "wire/address.hpp"
+#include "wire/crc32.hpp"
 
 // The invariant CRC of RoCEv2. A "packet" runs from the base header through the padding, and a
 // "datagram" is a packet followed by its ICRC: the UDP payload.
 namespace verbline::wire {
 
 inline constexpr std::uint16_t dont_fragment = 0x4000;
+// Up to here, a packet is cheapest to check whole, in one pass with the outer headers.
+inline constexpr std::size_t small_packet_size = 256;
 
 // The fields of the IP and UDP headers that the ICRC covers and that lengths do not imply.
 struct Envelope {
@@ -29,7 +32,8 @@ class Icrc {
   // `start` holds at least the base header, and may be the whole packet.
   Icrc(const Envelope& envelope, Bytes start, std::size_t packet_size);
 
-  void add(Bytes piece);
+  void add(Bytes piece) { value_ = crc32(value_, piece); }
+  void add_copy(Bytes piece, std::uint8_t* to) { value_ = copy_with_crc32(value_, piece, to); }
   std::uint32_t value() const { return value_; }
   // Writes the four bytes that end the datagram.
   void store(std::uint8_t* to) const;

@@ -121,7 +121,8 @@ class Capture : public InNamespace {
     self.link = capture(std::move(self.link), path_);
     for (std::size_t i = 0; i < 100; ++i) {
       Burst burst;
-      burst.add(route(local, local), self.block, i * 41, i % 2 == 0 ? 4 : wire::data_frame_opcode);
+      burst.add(route(local, local), self.block, 16 + i * 40 + i % 4,
+                i % 2 == 0 ? 4 : wire::data_frame_opcode);
       burst.send(*self.link);
       if (!await(self, i + 1)) return 1;
     }

@@ -1,5 +1,6 @@
 #include <glob.h>
 #include <gtest/gtest.h>
+#include <isa-l/crc.h>
 
 #include <set>
 
@@ -73,6 +74,21 @@ TEST(Captures, NoTruncatedHeaderParses) {
       Packet parsed;
       EXPECT_FALSE(parse(cut, parsed));
     }
+  }
+}
+
+TEST(Crc32, AgreesWithThePortableCodeAtEverySizeAndAlignment) {
+  SeededRandom random(5);
+  for (std::size_t size = 0; size < 4300; size += size < 700 ? 1 : 37) {
+    const std::size_t offset = 1 + random.below(32);
+    Buffer source = random_datagram(random, offset + size, 0);
+    const Bytes bytes = Bytes(source).subspan(offset);
+    const auto start = static_cast<std::uint32_t>(random.next());
+    const std::uint32_t expected = crc32_gzip_refl_base(start, source.data() + offset, size);
+    Buffer copy(size);
+    ASSERT_EQ(crc32(start, bytes), expected) << size;
+    ASSERT_EQ(copy_with_crc32(start, bytes, copy.data()), expected) << size;
+    ASSERT_TRUE(std::ranges::equal(copy, bytes));
   }
 }
 
