@@ -20,8 +20,6 @@ namespace {
 
 using enum LinkCounter;
 
-constexpr Duration patience = 10s;
-
 DpdkConfig host(int number, const std::string& device) {
   return {"--vdev=" + device,
           {{address(fmt::format("198.18.0.{}", number)), 24},
@@ -36,16 +34,6 @@ const Route over_ipv4 = route("198.18.0.1", "198.18.0.2");
 const Route over_ipv6 = route("fd00::1", "fd00::2");
 
 bool shell(const std::string& command) { return std::system(command.c_str()) == 0; }
-
-// Polls the links until `done`, and returns whether that came in time.
-template <typename Condition>
-bool poll_until(std::initializer_list<Link*> links, Condition done) {
-  for (const Instant limit = clock_now() + patience; !done(); std::this_thread::sleep_for(50us)) {
-    if (clock_now() > limit) return false;
-    for (Link* link : links) link->receive(clock_now());
-  }
-  return true;
-}
 
 // Sends one packet again and again until it has arrived, or with no `to`, until it has come back.
 bool reaches(Link& from, Link& to, const Route& way, std::size_t size = 4096) {

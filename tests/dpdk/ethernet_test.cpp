@@ -265,7 +265,8 @@ TEST_F(Ethernet, SplitsAKernelsBatchAndSavesWhatACutOneHolds) {
           {over_ipv4.source, over_ipv4.destination, 777, static_cast<std::uint16_t>(i)}, datagram);
       frame.insert(frame.end(), datagram.begin(), datagram.end());
     }
-    std::uint8_t* to = ethernet::write_header({mac_of(2), mac_of(1), ethernet::Type::ipv4}, frame.data());
+    std::uint8_t* to =
+        ethernet::write_header({mac_of(2), mac_of(1), ethernet::Type::ipv4}, frame.data());
     to = ip::write_header(over_ipv4, ip::Protocol::udp, frame.size() - 34, to);
     ip::write_udp_header(777, frame.size() - 42, to);
 

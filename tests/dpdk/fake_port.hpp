@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,7 @@ class FakePort final : public ethernet::Port {
   Frames arriving;
   Frames sent;
   std::vector<ethernet::Mac> groups;
-  ethernet::PortState current_state = ethernet::PortState::up;
+  std::atomic<ethernet::PortState> current_state = ethernet::PortState::up;
   int offloaded_frames = 0;
 
   const ethernet::PortProperties& properties() const override { return offered_; }

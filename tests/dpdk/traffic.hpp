@@ -4,8 +4,10 @@
 
 #include <cstdint>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "base/failure.hpp"
 #include "base/random.hpp"
 #include "link/link.hpp"
@@ -60,6 +62,16 @@ inline void collect(Link& link, Instant now, std::vector<Arrival>& arrivals) {
                         packet.source_port,
                         packet.forwarded});
   }
+}
+
+// Polls the links until `done`, and returns whether that came in time.
+template <typename Condition>
+bool poll_until(std::initializer_list<Link*> links, Condition done) {
+  for (const Instant limit = clock_now() + 20s; !done(); std::this_thread::sleep_for(50us)) {
+    if (clock_now() > limit) return false;
+    for (Link* link : links) link->receive(clock_now());
+  }
+  return true;
 }
 
 // The message of the Failure that `step` must throw, which must be one line of cause and remedy.

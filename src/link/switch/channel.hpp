@@ -1,0 +1,81 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "base/descriptor.hpp"
+#include "link/ethernet/host_config.hpp"
+#include "link/switch/packet_ring.hpp"
+#include "link/udp/system.hpp"
+
+// What passes between the switch and one client: a piece of shared memory, and a Unix socket.
+//
+// The client makes the memory, and sends its descriptor as the socket's first message. The switch
+// answers with a Welcome. After that a message only wakes the other end, and a hang-up says that it
+// is gone. All of the client's state is in the memory, so it attaches to a new switch just the
+// same.
+namespace verbline::switching {
+
+struct Membership {
+  Address group;
+  Address local;
+
+  friend auto operator<=>(const Membership&, const Membership&) = default;
+};
+
+struct Channel {
+  static constexpr std::size_t max_groups = 1024;
+
+  PacketRing to_switch;
+  PacketRing to_client;
+
+  // Written by the client. It changes the version after the groups.
+  alignas(cache_line) std::array<std::atomic<bool>, 256> owns_block;
+  std::atomic<std::uint32_t> groups_version;
+  std::atomic<std::uint32_t> group_count;
+  std::array<Membership, max_groups> groups;
+
+  // Written by the switch.
+  alignas(cache_line) std::atomic<bool> no_carrier;
+  std::atomic<std::uint64_t> overflows;
+};
+
+struct Welcome {
+  static constexpr std::size_t max_addresses = 64;
+
+  std::uint32_t mtu = 0;
+  std::uint32_t path_count = 0;
+  std::uint32_t receive_window_bytes = 0;
+  std::uint32_t address_count = 0;
+  std::array<InterfaceAddress, max_addresses> addresses;
+};
+
+struct Unmap {
+  void operator()(Channel* channel) const;
+};
+using ChannelMap = std::unique_ptr<Channel, Unmap>;
+
+// Memory for a channel, sealed against shrinking. Throws Failure.
+Descriptor make_channel_memory();
+// Null unless the memory is of that kind, so that no access to it can fault.
+ChannelMap map_channel(int memory);
+
+// Holds the version of all of the above. Throws Failure on a name that cannot be one.
+udp::AbstractName socket_name(std::string_view name, uid_t user);
+std::optional<ucred> peer_of(int socket);
+
+bool send_descriptor(int socket, int descriptor);
+// Empty if the next message carries none.
+Descriptor receive_descriptor(int socket);
+
+// Never blocks: a full socket is readable enough.
+void wake(int socket);
+// Reads some wake-up calls. False once the other end has gone.
+bool take_wake_ups(int socket);
+
+}  // namespace verbline::switching

@@ -1,0 +1,228 @@
+#include "link/switch/switch_link.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/failure.hpp"
+#include "base/random.hpp"
+#include "link/datagram.hpp"
+#include "link/local_mailboxes.hpp"
+#include "link/switch/attachment.hpp"
+#include "link/udp/mailboxes.hpp"
+
+namespace verbline::switching {
+namespace {
+
+constexpr std::size_t receive_burst = 32;
+constexpr std::size_t send_burst = 64;
+// Being woken costs both ends more than polling for this long.
+constexpr Duration poll_before_sleep = 30us;
+// How often a polling client looks at its sockets.
+constexpr Duration survey_period = 50us;
+constexpr Duration full_ring_retry = 20us;
+// After this a full ring counts as a dead wire, and the transport's timers must see the loss.
+constexpr Duration stuck_limit = 100ms;
+constexpr Duration connection_lifetime = 100ms;
+
+// Keeps the mailboxes of a switch's clients apart from those of other switches and of the UDP link.
+Mailbox salt_of(std::string_view name) {
+  Mailbox salt = 1;
+  for (const char letter : name)
+    salt = SeededRandom(salt + static_cast<unsigned char>(letter)).next();
+  return salt;
+}
+
+// Clients settle mailboxes among themselves, so a block keeps its owner while the switch is away.
+class SwitchLink final : public Link {
+ public:
+  explicit SwitchLink(std::string_view name) : attachment_(name, poller_), salt_(salt_of(name)) {
+    const Welcome& welcome = attachment_.welcome();
+    properties_ = {.name = "switch",
+                   .path_count = std::clamp(welcome.path_count, 1U, 256U),
+                   .receive_window_bytes = welcome.receive_window_bytes,
+                   .mtu = welcome.mtu};
+  }
+
+  std::vector<InterfaceAddress> addresses() const { return attachment_.addresses(); }
+  const LinkProperties& properties() const override { return properties_; }
+  LinkCounters& counters() override { return counters_; }
+  int descriptor() const override { return poller_.descriptor(); }
+  bool carrier() override { return !channel_.no_carrier; }
+
+  Instant deadline() const override {
+    // A wake-up call that has been read leaves the flag cleared.
+    if (!reader_.is_sleeping() || !reader_.empty()) return last_now_;
+    const Instant retry = full_since_ == never ? never : last_now_ + full_ring_retry;
+    return std::min({retry, hang_up_at_, attachment_.deadline()});
+  }
+
+  std::span<const InPacket> receive(Instant now) override {
+    last_now_ = now;
+    burst_.clear();
+    reader_.release();
+    if (now >= next_survey_) survey(now);
+    const std::size_t letters = burst_.size();
+    read_ring();
+    if (burst_.size() > letters) {
+      last_packet_ = now;
+      if (reader_.is_sleeping()) reader_.set_sleeping(false);
+    } else if (now - last_packet_ >= poll_before_sleep && !reader_.is_sleeping()) {
+      reader_.set_sleeping(true);
+    }
+    if (full_since_ != never) room(now);
+    return burst_;
+  }
+
+  void send(std::span<OutPacket> packets, Instant now) override {
+    last_now_ = now;
+    for (const OutPacket& packet : packets) send_one(packet);
+    if (writer_.publish()) attachment_.wake_switch();
+  }
+
+  std::size_t room(Instant now) override {
+    last_now_ = now;
+    constexpr std::size_t each = PacketRing::max_record_size;
+    const std::size_t space =
+        writer_.known_space() >= send_burst * each ? writer_.known_space() : writer_.space();
+    if (space >= each || !attachment_.attached()) {
+      full_since_ = never;
+      return attachment_.attached() ? std::min(send_burst, space / each) : send_burst;
+    }
+    full_since_ = std::min(full_since_, now);
+    return now - full_since_ < stuck_limit ? 0 : send_burst;
+  }
+
+  void listen(const Address& local) override {
+    if (std::ranges::count(addresses(), local, &InterfaceAddress::address) > 0) return;
+    throw Failure(EADDRNOTAVAIL, "{} is not an address of the switch; leave --addr out",
+                  local.to_string());
+  }
+
+  void join(const Address& group, const Address& local) override {
+    listen(local);
+    if (!group.is_multicast() || group.is_ipv4() != local.is_ipv4()) {
+      throw Failure(EINVAL, "{} cannot be joined from {}; give a multicast group of its IP version",
+                    group.to_string(), local.to_string());
+    }
+    if (groups_.size() == Channel::max_groups && !groups_.contains({group, local})) {
+      throw Failure(ENOMEM, "this process is in {} multicast groups; leave some", groups_.size());
+    }
+    if (++groups_[{group, local}] == 1) publish_groups();
+  }
+
+  void leave(const Address& group, const Address& local) override {
+    const auto found = groups_.find({group, local});
+    if (found == groups_.end() || --found->second > 0) return;
+    groups_.erase(found);
+    publish_groups();
+  }
+
+  std::uint8_t claim_qpn_block() override {
+    return claim_free_block(*this, SystemEntropy().next());
+  }
+
+  bool claim(Mailbox mailbox) override {
+    if (!mailboxes_.claim(mailbox ^ salt_)) return false;
+    if (mailbox <= qpn_block_count) channel_.owns_block[mailbox] = true;
+    return true;
+  }
+
+  void release(Mailbox mailbox) override {
+    if (mailbox <= qpn_block_count) channel_.owns_block[mailbox] = false;
+    mailboxes_.release(mailbox ^ salt_);
+  }
+
+  bool forward(Mailbox mailbox, const InPacket& packet) override {
+    using enum udp::Mailboxes::Outcome;
+    const auto outcome = mailboxes_.post(mailbox ^ salt_, {packet});
+    if (outcome == no_owner) return false;
+    hang_up_at_ = std::min(hang_up_at_, last_now_ + connection_lifetime);
+    counters_.add(outcome == sent ? LinkCounter::packets_forwarded
+                                  : LinkCounter::drop_receive_overflow);
+    return true;
+  }
+
+ private:
+  void survey(Instant now) {
+    next_survey_ = now + survey_period;
+    const std::span<const int> readable = poller_.readable();
+    attachment_.poll(readable, now);
+    if (!readable.empty()) {
+      for (const udp::Letter& letter : mailboxes_.collect(readable))
+        burst_.push_back(letter.packet);
+    }
+    if (now >= hang_up_at_) {
+      mailboxes_.close_connections();
+      hang_up_at_ = never;
+    }
+    const std::uint64_t overflows = channel_.overflows.load(std::memory_order_relaxed);
+    counters_.add(LinkCounter::drop_receive_overflow,
+                  overflows - std::exchange(overflows_, overflows));
+  }
+
+  void read_ring() {
+    PacketLabel label;
+    for (std::size_t count = 0; count < receive_burst; ++count) {
+      const std::uint8_t* const bytes = reader_.next(label);
+      if (bytes == nullptr) return;
+      burst_.push_back({label.route, {bytes, label.size()}, label.source_port});
+      counters_.add(LinkCounter::packets_received);
+      counters_.add(LinkCounter::bytes_received, label.size() + wire::icrc_size);
+    }
+  }
+
+  void send_one(const OutPacket& packet) {
+    if (!attachment_.attached()) return counters_.add(LinkCounter::drop_send_error);
+    if (packet.payload_size > wire::max_payload_size)
+      return counters_.add(LinkCounter::drop_too_big);
+    std::uint8_t* const to =
+        writer_.append({.route = packet.route,
+                        .header_size = static_cast<std::uint16_t>(packet.header_size),
+                        .payload_size = static_cast<std::uint16_t>(packet.payload_size)});
+    if (to == nullptr) return counters_.add(LinkCounter::drop_send_overflow);
+    flatten(packet, to);
+    counters_.add(LinkCounter::packets_sent);
+    counters_.add(LinkCounter::bytes_sent, datagram_size(packet));
+  }
+
+  void publish_groups() {
+    std::uint32_t count = 0;
+    for (const auto& entry : groups_) channel_.groups[count++] = entry.first;
+    channel_.group_count = count;
+    ++channel_.groups_version;
+    attachment_.wake_switch();
+  }
+
+  udp::Poller poller_;
+  udp::Mailboxes mailboxes_{poller_};
+  Attachment attachment_;
+  Channel& channel_ = attachment_.channel();
+  RingWriter writer_{channel_.to_switch};
+  RingReader reader_{channel_.to_client};
+  Mailbox salt_;
+  LinkProperties properties_;
+  LinkCounters counters_;
+  std::vector<InPacket> burst_;
+  // With the number of joins.
+  std::map<Membership, unsigned> groups_;
+  std::uint64_t overflows_ = 0;
+
+  Instant last_now_{};
+  Instant last_packet_{};
+  Instant next_survey_{};
+  Instant full_since_ = never;
+  Instant hang_up_at_ = never;
+};
+
+}  // namespace
+}  // namespace verbline::switching
+
+namespace verbline {
+
+SwitchAttachment open_switch_link(std::string_view name) {
+  auto link = std::make_unique<switching::SwitchLink>(name);
+  auto addresses = link->addresses();
+  return {std::move(link), std::move(addresses)};
+}
+
+}  // namespace verbline

@@ -1,0 +1,235 @@
+// The switch and its clients, with real sockets and shared memory, on a port that leads nowhere.
+#include "link/switch/switch.hpp"
+
+#include <gtest/gtest.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+#include <thread>
+
+#include "base/clock.hpp"
+#include "dpdk/fake_port.hpp"
+#include "dpdk/traffic.hpp"
+#include "link/ethernet/ethernet_link.hpp"
+#include "link/switch/attachment.hpp"
+#include "link/switch/switch_link.hpp"
+
+namespace verbline::test {
+namespace {
+
+using enum LinkCounter;
+
+const Route to_self = route("10.0.0.1", "10.0.0.1");
+const Route to_group = route("10.0.0.1", "239.1.2.3");
+constexpr uid_t nobody = 65534;
+
+class RunningSwitch {
+ public:
+  explicit RunningSwitch(const std::string& name, uid_t user = geteuid()) : core_(name, user) {
+    const HostConfig host{{{to_self.source, 24}}};
+    auto owned = std::make_unique<FakePort>(ethernet::PortProperties{{2}, 4200, 1024});
+    port = owned.get();
+    link_ = open_ethernet_link("fake", std::move(owned), host);
+    thread_ = std::thread([this, host] { core_.run(*link_, host.addresses, stop_); });
+  }
+  ~RunningSwitch() {
+    stop_ = true;
+    thread_.join();
+  }
+
+  FakePort* port;
+
+ private:
+  std::unique_ptr<Link> link_;
+  Switch core_;
+  std::atomic<bool> stop_ = false;
+  std::thread thread_;
+};
+
+struct Process {
+  explicit Process(const std::string& name)
+      : link(open_switch_link(name).link), qpn(link->claim_qpn_block() << 16 | 2) {}
+
+  // Sleeps as a progress thread would, so a lost wake-up runs into the limit.
+  bool await(std::size_t count, Duration patience = 10s) {
+    for (const Instant limit = clock_now() + patience; arrivals.size() < count;) {
+      const Duration left = std::min(limit, link->deadline()) - clock_now();
+      pollfd waiting{link->descriptor(), POLLIN};
+      if (left > 0s) poll(&waiting, 1, static_cast<int>(left / 1ms) + 1);
+      if (clock_now() >= limit) return false;
+      collect(*link, clock_now(), arrivals);
+    }
+    return true;
+  }
+
+  void send(const Buffer& packet, const Route& way = to_self) const {
+    ASSERT_TRUE(poll_until({}, [&] { return link->room(clock_now()) > 0; }));
+    send_all(*link, way, {packet}, clock_now());
+  }
+
+  std::unique_ptr<Link> link;
+  std::uint32_t qpn;
+  std::vector<Arrival> arrivals;
+};
+
+class Switching : public testing::Test {
+ protected:
+  // Sends again and again, since the path may not be back yet.
+  static bool reaches(const Process& from, Process& to, const Buffer& packet,
+                      const Route& way = to_self) {
+    return poll_until({from.link.get()}, [&] {
+      from.send(packet, way);
+      to.await(to.arrivals.size() + 1, 5ms);
+      return std::ranges::count(to.arrivals, packet, &Arrival::bytes) > 0;
+    });
+  }
+
+  const std::string name = fmt::format("test-{}", getpid());
+  std::optional<RunningSwitch> running{name};
+  Process one{name};
+  Process two{name};
+};
+
+TEST_F(Switching, SteersByBlockThroughManyTurnsOfTheRings) {
+  Process three(name);
+  SeededRandom random(1);
+  for (std::uint32_t round = 0; round < 40; ++round) {
+    std::vector<Buffer> packets;
+    for (std::uint32_t i = 0; i < 50; ++i) {
+      packets.push_back(numbered(round * 50 + i, 4 * random.below(1025), two.qpn));
+      one.send(packets.back());
+    }
+    one.send(numbered(round, 8, three.qpn));
+    ASSERT_TRUE(two.await(packets.size()) && three.await(round + 1));
+    ASSERT_TRUE(std::ranges::equal(std::exchange(two.arrivals, {}), packets, {}, &Arrival::bytes));
+  }
+  EXPECT_FALSE(one.await(1, 1ms));
+}
+
+TEST_F(Switching, WakesAClientThatSleepsWithNoDeadline) {
+  for (std::uint32_t i = 1; i <= 20; ++i) {
+    ASSERT_TRUE(poll_until({two.link.get()}, [&] { return two.link->deadline() == never; }));
+    one.send(numbered(i, 8, two.qpn));
+    pollfd waiting{two.link->descriptor(), POLLIN};
+    ASSERT_EQ(poll(&waiting, 1, 10000), 1);
+    ASSERT_TRUE(two.await(i));
+  }
+}
+
+TEST_F(Switching, ClientsShareMailboxesAndNoOneElseDoes) {
+  constexpr Mailbox service = 0x10000;
+  EXPECT_TRUE(one.link->claim(service));
+  EXPECT_FALSE(two.link->claim(service));
+  EXPECT_FALSE(two.link->claim(one.qpn >> 16));
+  const RunningSwitch other(name + "-other");
+  EXPECT_TRUE(Process(name + "-other").link->claim(service));
+
+  const Buffer datagram = numbered(1, 256, wire::management_qpn);
+  EXPECT_TRUE(two.link->forward(service, {to_self, datagram}));
+  ASSERT_TRUE(one.await(1));
+  EXPECT_EQ(one.arrivals[0].bytes, datagram);
+  EXPECT_TRUE(one.arrivals[0].forwarded);
+  one.link.reset();
+  EXPECT_FALSE(two.link->forward(service, {to_self, datagram}));
+}
+
+TEST_F(Switching, CopiesMulticastToEachMember) {
+  Process outsider(name);
+  const Buffer packet = numbered(1, 64, wire::multicast_qpn);
+  for (const Process* member : {&one, &two})
+    member->link->join(to_group.destination, to_group.source);
+  one.send(packet, to_group);
+  EXPECT_TRUE(one.await(1));
+  EXPECT_TRUE(reaches(outsider, two, packet, to_group));
+  one.link.reset();
+  EXPECT_TRUE(reaches(outsider, two, numbered(2, 64, wire::multicast_qpn), to_group));
+  EXPECT_FALSE(outsider.await(1, 1ms));
+}
+
+TEST_F(Switching, AStalledClientLosesOnlyItsOwnPacketsAndItsJob) {
+  for (std::uint32_t i = 0; i < 600; ++i) two.send(numbered(i, 4096, one.qpn));
+  EXPECT_TRUE(reaches(two, two, numbered(1, 8, two.qpn)));
+  EXPECT_TRUE(reaches(two, two, numbered(2, 256, wire::management_qpn)));
+  ASSERT_TRUE(one.await(200));
+  EXPECT_EQ(one.arrivals[199].bytes, numbered(199, 4096, one.qpn));
+  EXPECT_GT(one.link->counters()[drop_receive_overflow], 300U);
+}
+
+TEST_F(Switching, AClientThatScribblesOnItsMemoryHarmsNoOther) {
+  SeededRandom random(2);
+  for (std::uint32_t round = 0; round < 20; ++round) {
+    udp::Poller poller;
+    switching::Attachment broken(name, poller);
+    switching::PacketRing& ring = broken.channel().to_switch;
+    for (std::size_t i = 0; i < 4096; ++i) ring.bytes[i] = random.below(round % 2 == 0 ? 256 : 16);
+    broken.channel().to_client.read = random.next();
+    ring.written = round % 3 == 0 ? random.next() : 4096;
+    broken.wake_switch();
+    ASSERT_TRUE(poll_until({}, [&] {
+      broken.poll(poller.readable(), clock_now());
+      return !broken.attached();
+    }));
+    ASSERT_TRUE(reaches(one, two, numbered(round, 8, two.qpn)));
+  }
+}
+
+TEST_F(Switching, RefusesMemoryThatCouldShrinkUnderIt) {
+  const Descriptor memory(memfd_create("unsealed", MFD_CLOEXEC));
+  ASSERT_EQ(ftruncate(memory.get(), sizeof(switching::Channel)), 0);
+  EXPECT_FALSE(switching::map_channel(memory.get()));
+  EXPECT_TRUE(switching::map_channel(switching::make_channel_memory().get()));
+}
+
+TEST_F(Switching, ClientsAttachAgainWithTheirBlocksAndGroups) {
+  two.link->join(to_group.destination, to_group.source);
+  ASSERT_TRUE(reaches(one, two, numbered(1, 8, two.qpn)));
+  running.reset();
+  for (std::uint32_t i = 0; i < 300; ++i) {
+    one.link->receive(clock_now());
+    one.send(numbered(i, 4096, two.qpn));
+  }
+  EXPECT_GT(one.link->counters()[drop_send_error], 0U);
+  EXPECT_FALSE(one.link->claim(two.qpn >> 16));
+
+  running.emplace(name);
+  EXPECT_TRUE(reaches(one, two, numbered(2, 8, two.qpn)));
+  EXPECT_TRUE(reaches(two, one, numbered(3, 8, one.qpn)));
+  EXPECT_TRUE(reaches(one, two, numbered(4, 8, wire::multicast_qpn), to_group));
+}
+
+TEST_F(Switching, PassesTheCarrierOn) {
+  for (const auto state : {ethernet::PortState::down, ethernet::PortState::up}) {
+    running->port->current_state = state;
+    EXPECT_TRUE(
+        poll_until({}, [&] { return one.link->carrier() == (state == ethernet::PortState::up); }));
+  }
+}
+
+TEST_F(Switching, SaysWhatIsWrong) {
+  EXPECT_TRUE(mentions(refusal_of([&] { open_switch_link(name + "-none"); }), "verbline switch"));
+  EXPECT_TRUE(mentions(refusal_of([&] { Switch(name, geteuid()); }), "already"));
+  EXPECT_TRUE(mentions(refusal_of([&] { open_switch_link(std::string(200, 'x')); }), "64"));
+  EXPECT_TRUE(mentions(refusal_of([&] { one.link->listen(address("10.0.0.9")); }), "--addr"));
+}
+
+TEST_F(Switching, ServesOnlyItsUser) {
+  if (geteuid() != 0) GTEST_SKIP() << "being another user needs root";
+  const RunningSwitch theirs(name, nobody);
+  const Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
+  ASSERT_EQ(switching::socket_name(name, nobody).connect(socket.get()), 0);
+  switching::send_descriptor(socket.get(), switching::make_channel_memory().get());
+  pollfd waiting{socket.get(), POLLIN};
+  ASSERT_EQ(poll(&waiting, 1, 10000), 1);
+  char byte = 0;
+  EXPECT_LE(read(socket.get(), &byte, 1), 0);
+
+  // The system call changes the user of this thread alone.
+  std::thread([&] {
+    ASSERT_EQ(syscall(SYS_setresuid, -1, nobody, -1), 0);
+    Process client(name);
+    EXPECT_TRUE(reaches(client, client, numbered(1, 8, client.qpn)));
+  }).join();
+}
+
+}  // namespace
+}  // namespace verbline::test
