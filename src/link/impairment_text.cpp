@@ -48,7 +48,8 @@ class Items {
   double chance() const {
     // Without a unit, "1" could mean one per cent or everything.
     const bool percent = unit_ == "%" && number_ <= 100;
-    if (digits_.empty() || !(number_ >= 0) || !(percent || (unit_.empty() && number_ < 1))) {
+    const bool fraction = unit_.empty() && number_ < 1;
+    if (digits_.empty() || number_ < 0 || (!percent && !fraction)) {
       throw Failure(EINVAL, "'{}' is not a chance; give 0% to 100%, as in {}=1%", item_, name_);
     }
     return percent ? number_ / 100 : number_;

@@ -85,7 +85,8 @@ class UdpLink final : public Link {
 
   void leave(const Address& group, const Address& local) override {
     Port* const port = find_port(group, local);
-    if (port == nullptr || port->joins == 0 || --port->joins > 0) return;
+    if (port == nullptr || port->joins == 0) return;
+    if (--port->joins > 0) return;
     poller_.remove(port->socket.get());
     std::erase(hot_, port);
     std::erase_if(ports_, [port](const auto& candidate) { return candidate.get() == port; });
@@ -201,6 +202,7 @@ class UdpLink final : public Link {
     const Mailboxes::Outcome outcome = mailboxes_.post(mailbox, letter);
     if (outcome == Mailboxes::Outcome::no_owner) return false;
     if (!had_connections) {
+      // forward() is not told the time, but the next survey is never far from it.
       hang_up_at_ = next_survey_ + connection_lifetime;
       next_chore_ = std::min(next_chore_, hang_up_at_);
     }
