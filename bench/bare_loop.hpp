@@ -46,8 +46,9 @@ void serve(Port& port, bool echoes, Duration length) {
   Instant start = clock_now();
   const Instant limit = start + length + patience;
   bool finished = false;
-  for (unsigned polls = 1; !finished; ++polls) {
-    require(polls % 65536 != 0 || clock_now() < limit, "the client did not finish");
+  unsigned polls = 0;
+  while (!finished) {
+    require(++polls % 65536 != 0 || clock_now() < limit, "the client did not finish");
     port.receive([&](Kind kind, const std::uint8_t* payload, std::size_t size) {
       if (kind == Kind::data) {
         std::memcpy(&target[received % message_size], payload, std::min(size, block_size));
@@ -72,12 +73,13 @@ template <typename Port>
 double ask(Port& port, Kind kind) {
   const Instant limit = clock_now() + patience;
   double answer = 0;
-  for (bool answered = false; !answered;) {
+  bool answered = false;
+  while (!answered) {
     const Instant sent = clock_now();
     require(sent < limit, "the server does not answer");
     port.send(kind, &answer);
-    for (unsigned polls = 1; !answered && (polls % 1024 != 0 || clock_now() < sent + 50ms);
-         ++polls) {
+    unsigned polls = 0;
+    while (!answered && (++polls % 1024 != 0 || clock_now() < sent + 50ms)) {
       port.receive([&](Kind got, const std::uint8_t* payload, std::size_t /*size*/) {
         if (got == kind && !answered) std::memcpy(&answer, payload, sizeof answer);
         answered |= got == kind;
