@@ -161,7 +161,10 @@ void Ethdev::make_pools(const PortPlan& plan) {
   const int node = rte_eth_dev_socket_id(id_);
   receive_descriptors_ = send_descriptors_ = plan.driver == Driver::af_xdp ? xdp_descriptors : 1024;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors_, &send_descriptors_);
-  const std::size_t in_rings = !plan.queues_hold_buffers ? 0 : std::max<std::size_t>(receive_descriptors_ + send_descriptors_, 2 * plan.receive_frames);
+  const std::size_t in_rings = !plan.queues_hold_buffers
+                                   ? 0
+                                   : std::max<std::size_t>(receive_descriptors_ + send_descriptors_,
+                                                           2 * plan.receive_frames);
   const std::size_t in_hand = backlog_size + 4 * burst_size;
   const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
 

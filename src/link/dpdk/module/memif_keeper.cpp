@@ -25,7 +25,7 @@ constexpr Duration short_stay = 2ms;
 constexpr std::uint64_t leave_microseconds = 30;
 constexpr std::uint64_t idle_microseconds = 4000;
 constexpr Duration retry_pause = 20ms;
-constexpr Duration handshake_limit = 1s;
+constexpr Duration longest_wait = 1s;
 
 struct Registry {
   std::mutex mutex;
@@ -49,12 +49,17 @@ void tend(Watch& watch, Instant now) {
     return;
   }
   const bool up = watch.started && watch.port->has_link();
-  if (watch.connected.exchange(up) && !up) watch.next_attempt = now;
+  if (watch.connected.exchange(up) && !up) {
+    watch.next_attempt = now;
+    watch.patience = retry_pause;
+  }
   if (up || now < watch.next_attempt || (watch.started && !watch.client)) return;
   if (watch.started) rte_eth_dev_stop(id);
   watch.started = rte_eth_dev_start(id) == 0;
   watch.tried = true;
-  watch.next_attempt = now + (watch.started ? handshake_limit : retry_pause);
+  // The driver does not say whether a server turned it away or is only slow.
+  watch.patience = watch.started ? std::min(2 * watch.patience, longest_wait) : retry_pause;
+  watch.next_attempt = now + watch.patience;
 }
 
 void stay(const Watches& watches, Duration length) {
@@ -92,13 +97,14 @@ void take_turn(void* /*unused*/) {
 
 template <typename Condition>
 void wait_briefly(Condition done) {
-  const Instant limit = clock_now() + handshake_limit;
+  const Instant limit = clock_now() + longest_wait;
   while (!done() && clock_now() < limit) std::this_thread::sleep_for(500us);
 }
 
 }  // namespace
 
-MemifKeeper::MemifKeeper(const Ethdev& port, bool client) : watch_(new Watch{&port, client}) {
+MemifKeeper::MemifKeeper(const Ethdev& port, bool client)
+    : watch_(new Watch{&port, client, retry_pause}) {
   Registry& shared = registry();
   {
     const std::lock_guard lock(shared.mutex);

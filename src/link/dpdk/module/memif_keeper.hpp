@@ -38,6 +38,8 @@ class MemifKeeper {
   struct Watch {
     const Ethdev* port;
     bool client;
+    // How long the client gives its present attempt.
+    Duration patience;
     std::atomic<bool> wanted{true};
     std::atomic<bool> started{false};
     std::atomic<bool> tried{false};
