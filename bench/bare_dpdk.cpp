@@ -39,7 +39,7 @@ class DpdkPort {
       // A memif client that came a moment too early was turned away, and must start afresh.
       if (!is_server && plan.driver == dpdk::Driver::memif) rte_eth_dev_stop(0);
       rte_eth_dev_start(0);
-      std::this_thread::sleep_for(50ms);
+      std::this_thread::sleep_for(is_server ? 10ms : 300ms);
     }
   }
 

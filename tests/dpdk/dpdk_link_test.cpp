@@ -35,7 +35,7 @@ const Route over_ipv6 = route("fd00::1", "fd00::2");
 
 bool shell(const std::string& command) { return std::system(command.c_str()) == 0; }
 
-// Sends one packet again and again until it has arrived, or with no `to`, until it has come back.
+// Sends one packet again and again until it has arrived.
 bool reaches(Link& from, Link& to, const Route& way, std::size_t size = 4096) {
   static std::uint32_t number = 1 << 20;
   const Buffer packet = numbered(++number, size);
@@ -51,6 +51,9 @@ bool reaches(Link& from, Link& to, const Route& way, std::size_t size = 4096) {
     return std::ranges::count(arrivals, packet, &Arrival::bytes) > 0;
   });
 }
+
+// For a packet that comes back to its sender.
+bool reaches(Link& link, const Route& way) { return reaches(link, link, way); }
 
 // Bursts of several sizes must arrive whole, in order and with their marks.
 void expect_clean_transfer(Link& from, Link& to, Route way, std::size_t largest = 4096) {
@@ -174,7 +177,7 @@ TEST(Dpdk, ABadDeviceSpoilsNothing) {
       mentions(refusal_of([] { open_dpdk_link(host(1, "net_nonesuch")); }), "net_nonesuch"));
   const auto first = open_dpdk_link(memif(1, "server", "taken"));
   EXPECT_TRUE(mentions(refusal_of([] { open_dpdk_link(memif(2, "server", "taken")); }), "socket="));
-  EXPECT_TRUE(reaches(*first, *first, route("198.18.0.1", "198.18.0.1")));
+  EXPECT_TRUE(reaches(*first, route("198.18.0.1", "198.18.0.1")));
 }
 
 TEST(Dpdk, AForkedChildNeitherUsesNorClosesThePort) {
@@ -207,7 +210,7 @@ TEST(Memif, OutlivesPeersThatAreKilledUnderTraffic) {
     const auto link = open_dpdk_link(memif(1, own, own));
     for (int round = 0; round < 2; ++round) {
       const EchoProcess peer(other, own);
-      ASSERT_TRUE(reaches(*link, *link, over_ipv4)) << own;
+      ASSERT_TRUE(reaches(*link, over_ipv4)) << own;
       peer.signal(SIGKILL);
       for (const Instant end = clock_now() + 150ms; clock_now() < end;) {
         send_all(*link, over_ipv4, burst, clock_now());
@@ -220,7 +223,7 @@ TEST(Memif, OutlivesPeersThatAreKilledUnderTraffic) {
 TEST(Memif, AStoppedPeerBecomesLossRatherThanAFullQueueForEver) {
   const auto link = open_dpdk_link(memif(1, "server", "stopped"));
   const EchoProcess peer("client", "stopped");
-  ASSERT_TRUE(reaches(*link, *link, over_ipv4));
+  ASSERT_TRUE(reaches(*link, over_ipv4));
   peer.signal(SIGSTOP);
   const std::vector burst(32, numbered(1, 8));
   const auto dropped = link->counters()[drop_send_overflow];
@@ -229,7 +232,20 @@ TEST(Memif, AStoppedPeerBecomesLossRatherThanAFullQueueForEver) {
     return link->counters()[drop_send_overflow] > dropped;
   }));
   peer.signal(SIGCONT);
-  EXPECT_TRUE(reaches(*link, *link, over_ipv4));
+  EXPECT_TRUE(reaches(*link, over_ipv4));
+}
+
+TEST(Memif, WaitsForASlowServerAndTakesOverADeadOnesSocketFile) {
+  const std::string path = fmt::format("{}memif{}", testing::TempDir(), getpid());
+  for (int round = 0; round < 2; ++round) {
+    const EchoProcess peer("server", path);
+    ASSERT_TRUE(reaches(*open_dpdk_link(memif(1, "client", path)), over_ipv4));
+    peer.signal(SIGSTOP);
+    const auto link = open_dpdk_link(memif(1, "client", path));
+    peer.signal(SIGCONT);
+    ASSERT_TRUE(reaches(*link, over_ipv4));
+  }
+  EXPECT_EQ(unlink(path.c_str()), 0);
 }
 
 // A veth pair: DPDK is host 1 on "one", and host 2 is on "two".

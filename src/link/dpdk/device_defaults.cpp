@@ -80,8 +80,20 @@ void refuse_unknown_memif_keys(std::string_view device) {
   }
 }
 
+// The driver would take even a path as an abstract name, which no other network namespace sees.
+void plan_memif_socket(PortPlan& plan, std::string& device) {
+  const auto given = value_of(device, "socket");
+  plan.memif_socket = given.value_or("/run/memif.sock");
+  if (given && given->starts_with('/') && !value_of(device, "socket-abstract")) {
+    const std::string folder = given->substr(0, given->rfind('/'));
+    if (access(folder.c_str(), R_OK | W_OK) == 0) device += ",socket-abstract=no";
+  }
+  plan.memif_socket_is_file = value_of(device, "socket-abstract") == "no";
+}
+
 void plan_memif(PortPlan& plan, std::string& device, std::size_t mtu) {
   refuse_unknown_memif_keys(device);
+  plan_memif_socket(plan, device);
   const std::string role = value_of(device, "role").value_or("client");
   plan.driver = Driver::memif;
   plan.queues_hold_buffers = value_of(device, "zero-copy") == "yes";

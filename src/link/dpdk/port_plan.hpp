@@ -20,6 +20,8 @@ struct PortPlan {
   bool probes_bus = false;
   Driver driver = Driver::other;
   bool memif_client = false;
+  std::string memif_socket;
+  bool memif_socket_is_file = false;
   // False if the driver copies every frame, so that its queues hold no buffers.
   bool queues_hold_buffers = true;
   // The kernel's interface under af_packet or af_xdp.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <rte_dev.h>
+#include <rte_eal.h>
 #include <rte_mbuf_pool_ops.h>
 #include <sys/stat.h>
 
@@ -130,6 +131,13 @@ Ethdev::~Ethdev() {
 bool Ethdev::has_link() const {
   rte_eth_link link{};
   return rte_eth_link_get_nowait(id_, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+}
+
+std::string Ethdev::describe() const {
+  return fmt::format("port {} is {} with MTU {}{}{}{}", id_, info_.driver_name, properties_.mtu,
+                     rte_eal_has_hugepages() != 0 ? ", huge pages" : "",
+                     properties_.offloads_udp_checksum ? ", checksum offload" : "",
+                     interrupt_ >= 0 ? ", a receive interrupt" : "");
 }
 
 void Ethdev::probe(const PortPlan& plan) {

@@ -32,6 +32,8 @@ class Ethdev {
   // The eventfd of the receive interrupt, or -1.
   int interrupt() const { return interrupt_; }
   bool has_link() const;
+  // The driver and what is used of it, for the log.
+  std::string describe() const;
 
  private:
   struct FreePool {

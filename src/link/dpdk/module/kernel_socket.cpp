@@ -1,41 +1,13 @@
 #include "link/dpdk/module/kernel_socket.hpp"
 
-#include <dirent.h>
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <cstdlib>
 #include <utility>
 
 namespace verbline::dpdk {
-namespace {
-
-int option_of(int socket, int name) {
-  int value = -1;
-  socklen_t size = sizeof value;
-  getsockopt(socket, SOL_SOCKET, name, &value, &size);
-  return value;
-}
-
-}  // namespace
-
-std::vector<int> list_driver_sockets() {
-  std::vector<int> sockets;
-  DIR* const folder = opendir("/proc/self/fd");
-  if (folder == nullptr) return sockets;
-  while (const dirent* entry = readdir(folder)) {
-    if (entry->d_name[0] == '.') continue;
-    const auto socket = static_cast<int>(std::strtol(entry->d_name, nullptr, 10));
-    const int domain = option_of(socket, SO_DOMAIN);
-    const bool memif_listener = domain == AF_UNIX && option_of(socket, SO_TYPE) == SOCK_SEQPACKET &&
-                                option_of(socket, SO_ACCEPTCONN) == 1;
-    if (domain == AF_PACKET || domain == AF_XDP || memif_listener) sockets.push_back(socket);
-  }
-  closedir(folder);
-  return sockets;
-}
 
 KernelSocket::KernelSocket(std::string interface, int data)
     : interface_(std::move(interface)),
@@ -50,7 +22,9 @@ KernelSocket::KernelSocket(std::string interface, int data)
 
 bool KernelSocket::has_carrier() const {
   // An interface that goes down leaves an error, which would wake every poll until it is read.
-  option_of(data_, SO_ERROR);
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(data_, SOL_SOCKET, SO_ERROR, &error, &size);
   ifreq request{};
   interface_.copy(request.ifr_name, IFNAMSIZ - 1);
   return ioctl(control_.get(), SIOCGIFFLAGS, &request) == 0 &&

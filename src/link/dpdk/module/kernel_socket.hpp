@@ -1,15 +1,10 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "base/descriptor.hpp"
 
 namespace verbline::dpdk {
-
-// The process's packet, XDP and Unix listening sockets. Drivers keep theirs to themselves, so they
-// are found as those that are new after a port has been opened.
-std::vector<int> list_driver_sockets();
 
 // What the af_packet and af_xdp drivers leave undone: a descriptor to sleep on, the carrier of the
 // kernel's interface, and its multicast filter.

@@ -11,6 +11,7 @@
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
+#include "link/dpdk/module/driver_sockets.hpp"
 
 namespace verbline::dpdk {
 namespace {
@@ -49,17 +50,14 @@ void tend(Watch& watch, Instant now) {
     return;
   }
   const bool up = watch.started && watch.port->has_link();
-  if (watch.connected.exchange(up) && !up) {
-    watch.next_attempt = now;
-    watch.patience = retry_pause;
-  }
-  if (up || now < watch.next_attempt || (watch.started && !watch.client)) return;
+  watch.connected = up;
+  if (up || now < watch.next_attempt) return;
+  watch.next_attempt = now + retry_pause;
+  // A slow server is waited for: DPDK's would abort on accepting a client that has hung up.
+  if (watch.started && (!watch.client || is_connected_to(watch.socket))) return;
   if (watch.started) rte_eth_dev_stop(id);
   watch.started = rte_eth_dev_start(id) == 0;
   watch.tried = true;
-  // The driver does not say whether a server turned it away or is only slow.
-  watch.patience = watch.started ? std::min(2 * watch.patience, longest_wait) : retry_pause;
-  watch.next_attempt = now + watch.patience;
 }
 
 void stay(const Watches& watches, Duration length) {
@@ -103,8 +101,8 @@ void wait_briefly(Condition done) {
 
 }  // namespace
 
-MemifKeeper::MemifKeeper(const Ethdev& port, bool client)
-    : watch_(new Watch{&port, client, retry_pause}) {
+MemifKeeper::MemifKeeper(const Ethdev& port, const PortPlan& plan)
+    : watch_(new Watch{&port, plan.memif_client, plan.memif_socket}) {
   Registry& shared = registry();
   {
     const std::lock_guard lock(shared.mutex);
@@ -115,7 +113,8 @@ MemifKeeper::MemifKeeper(const Ethdev& port, bool client)
     shared.watches.push_back(watch_);
   }
   shared.changed.notify_one();
-  wait_briefly([&] { return watch_->tried && (!client || !watch_->started || watch_->admitted); });
+  wait_briefly(
+      [&] { return watch_->tried && (!watch_->client || !watch_->started || watch_->admitted); });
 }
 
 MemifKeeper::~MemifKeeper() {

@@ -17,7 +17,7 @@ namespace verbline::dpdk {
 class MemifKeeper {
  public:
   // Waits a moment for a client whose server is there. Throws Failure.
-  MemifKeeper(const Ethdev& port, bool client);
+  MemifKeeper(const Ethdev& port, const PortPlan& plan);
   MemifKeeper(const MemifKeeper&) = delete;
   MemifKeeper& operator=(const MemifKeeper&) = delete;
   // Stops the port.
@@ -38,8 +38,7 @@ class MemifKeeper {
   struct Watch {
     const Ethdev* port;
     bool client;
-    // How long the client gives its present attempt.
-    Duration patience;
+    std::string socket;
     std::atomic<bool> wanted{true};
     std::atomic<bool> started{false};
     std::atomic<bool> tried{false};

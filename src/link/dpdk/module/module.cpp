@@ -12,6 +12,7 @@
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
+#include "link/dpdk/module/driver_sockets.hpp"
 #include "link/dpdk/module/eal.hpp"
 #include "link/dpdk/module/ethdev_port.hpp"
 #include "link/dpdk/module/messages.hpp"
@@ -38,6 +39,7 @@ PortParts open_parts(const PortPlan& plan) {
   PortParts parts;
   const bool memif = plan.driver == Driver::memif;
   const std::vector<int> before = list_driver_sockets();
+  if (plan.memif_socket_is_file && !plan.memif_client) remove_stale_socket(plan.memif_socket);
   auto idle = idle_memif_ports().extract(memif ? plan.devices.back() : "");
   parts.device = idle ? std::move(idle.mapped()) : Ethdev::open(plan);
 
@@ -47,7 +49,7 @@ PortParts open_parts(const PortPlan& plan) {
     fcntl(socket, F_SETFD, FD_CLOEXEC);
     if (data_socket < 0) data_socket = socket;
   }
-  if (memif) parts.memif = std::make_unique<MemifKeeper>(*parts.device, plan.memif_client);
+  if (memif) parts.memif = std::make_unique<MemifKeeper>(*parts.device, plan);
   if (!plan.interface.empty()) parts.kernel.emplace(plan.interface, data_socket);
   return parts;
 }
@@ -81,6 +83,7 @@ std::unique_ptr<ethernet::Port> open_port(PortRequest request) {
     start_eal(request.plan);
     parts = open_parts(request.plan);
   }
+  request.log(parts.device->describe());
   parts.reservations = std::move(request.reservations);
   const Instant limit = clock_now() + (parts.kernel ? kernel_carrier_limit : negotiation_limit);
 

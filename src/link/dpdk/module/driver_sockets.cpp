@@ -1,0 +1,78 @@
+#include "link/dpdk/module/driver_sockets.hpp"
+
+#include <dirent.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "base/descriptor.hpp"
+
+namespace verbline::dpdk {
+namespace {
+
+int option_of(int socket, int name) {
+  int value = -1;
+  socklen_t size = sizeof value;
+  getsockopt(socket, SOL_SOCKET, name, &value, &size);
+  return value;
+}
+
+bool is_of_memif_kind(int socket) {
+  return option_of(socket, SO_DOMAIN) == AF_UNIX && option_of(socket, SO_TYPE) == SOCK_SEQPACKET;
+}
+
+std::vector<int> open_descriptors() {
+  std::vector<int> descriptors;
+  DIR* const folder = opendir("/proc/self/fd");
+  if (folder == nullptr) return descriptors;
+  while (const dirent* entry = readdir(folder)) {
+    if (entry->d_name[0] == '.') continue;
+    descriptors.push_back(static_cast<int>(std::strtol(entry->d_name, nullptr, 10)));
+  }
+  closedir(folder);
+  return descriptors;
+}
+
+}  // namespace
+
+std::vector<int> list_driver_sockets() {
+  std::vector<int> sockets = open_descriptors();
+  std::erase_if(sockets, [](int socket) {
+    const int domain = option_of(socket, SO_DOMAIN);
+    const bool listens = is_of_memif_kind(socket) && option_of(socket, SO_ACCEPTCONN) == 1;
+    return domain != AF_PACKET && domain != AF_XDP && !listens;
+  });
+  return sockets;
+}
+
+// The two ends may reach one file by different paths, so only the last part counts.
+bool is_connected_to(const std::string& memif_socket) {
+  const std::string name = memif_socket.substr(memif_socket.rfind('/') + 1);
+  return std::ranges::any_of(open_descriptors(), [&name](int socket) {
+    sockaddr_un peer{};
+    socklen_t size = sizeof peer - 1;
+    if (!is_of_memif_kind(socket) ||
+        getpeername(socket, reinterpret_cast<sockaddr*>(&peer), &size) != 0)
+      return false;
+    return std::string_view(peer.sun_path + (peer.sun_path[0] == '\0' ? 1 : 0)).ends_with(name);
+  });
+}
+
+// A socket of the wrong type is told whether somebody listens, and does not disturb them.
+void remove_stale_socket(const std::string& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0 || !S_ISSOCK(status.st_mode)) return;
+  sockaddr_un name{.sun_family = AF_UNIX};
+  path.copy(name.sun_path, sizeof name.sun_path - 1);
+  const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&name), sizeof name) != 0 &&
+      errno == ECONNREFUSED) {
+    unlink(path.c_str());
+  }
+}
+
+}  // namespace verbline::dpdk

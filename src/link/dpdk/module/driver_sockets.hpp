@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+// Drivers keep their sockets to themselves, so these look for them among the process's descriptors.
+namespace verbline::dpdk {
+
+// Every packet socket, XDP socket and listener of memif's kind.
+std::vector<int> list_driver_sockets();
+
+// Whether a memif client's connection to this socket is still open.
+bool is_connected_to(const std::string& memif_socket);
+
+// Removes a socket file on which nobody listens any more.
+void remove_stale_socket(const std::string& path);
+
+}  // namespace verbline::dpdk
