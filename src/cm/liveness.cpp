@@ -33,10 +33,12 @@ void Liveness::on_probe(const Message& probe, const InPacket& packet) {
   if (packet.forwarded) return;  // Whoever passed it on has answered.
   const bool alive =
       probe.guid == host_.guid || host_.port.forward(process_mailbox(probe.guid), packet);
-  Message reply = probe;
-  reply.kind = Kind::probe_reply;
-  reply.status = alive ? wire::lookup_status::found : wire::lookup_status::unknown;
-  host_.send(packet.route.reversed(), reply);
+  host_.send(packet.route.reversed(),
+             {.kind = Kind::probe_reply,
+              .transaction = probe.transaction,
+              .remote_id = probe.local_id,
+              .guid = probe.guid,
+              .status = alive ? wire::lookup_status::found : wire::lookup_status::unknown});
 }
 
 void Liveness::on_reply(const Message& reply, const Address& source, Instant now) {
@@ -71,7 +73,7 @@ void Liveness::Peer::on_timer(Instant now) {
   ++unanswered;
   liveness.host_.send(route, {.kind = Kind::probe,
                               .transaction = nonce,
-                              .remote_id = liveness.host_.first_id,
+                              .local_id = liveness.host_.first_id,
                               .guid = guid});
   schedule(now + liveness.worried_interval());
 }

@@ -12,6 +12,7 @@
 #include "cm/host.hpp"
 #include "cm/liveness.hpp"
 #include "cm/ports.hpp"
+#include "wire/psn.hpp"
 
 namespace verbline::cm {
 
@@ -34,6 +35,7 @@ class Manager final : public ManagementAgent {
   // Tells every peer that this process is leaving.
   void shut_down(Instant now);
 
+  std::uint32_t draw_psn() { return wire::narrow(host_.entropy.next()); }
   const Counters<Counter>& counters() const { return host_.counters; }
   std::size_t endpoint_count() const { return endpoints_.size(); }
 

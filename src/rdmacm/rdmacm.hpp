@@ -8,6 +8,7 @@
 // librdmacm for soft and real devices alike. Each function is rdma_NAME of the manual pages, with
 // the same arguments and errors. Those that can block are cancellation points, so no noexcept
 // frame may stand between them and the start of a thread that can be cancelled.
+#pragma GCC visibility push(default)
 namespace verbline::rdmacm {
 
 rdma_event_channel* create_event_channel();
@@ -61,4 +62,15 @@ int join_multicast(rdma_cm_id* id, sockaddr* addr, void* context);
 int join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr, void* context);
 int leave_multicast(rdma_cm_id* id, sockaddr* addr);
 
+// Newer than the oldest headers that we build with.
+int resolve_addrinfo(rdma_cm_id* id, const char* node, const char* service,
+                     const rdma_addrinfo* hints);
+int query_addrinfo(rdma_cm_id* id, rdma_addrinfo** info);
+int write_cm_event(rdma_cm_id* id, rdma_cm_event_type event, int status, std::uint64_t arg);
+
+// True while this thread runs the system's librdmacm, which calls its own exported functions and
+// must get its own.
+bool inside_system_library();
+
 }  // namespace verbline::rdmacm
+#pragma GCC visibility pop

@@ -138,9 +138,10 @@ void lay_out(auto& message, const auto& field) {
       break;
     case probe:
     case probe_reply:
-      field(message.remote_id, {0, 0, 32});
-      field(message.status, {4, 0, 8});
+      field(message.local_id, {0, 0, 32});
+      field(message.remote_id, {4, 0, 32});
       field(message.guid, {8, 0, 64});
+      field(message.status, {16, 0, 8});
       break;
     case rtu:
     case drep: break;

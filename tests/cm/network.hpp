@@ -1,0 +1,181 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "cm/manager.hpp"
+
+// Processes with real connection managers, on hosts joined by a faulty network in virtual time.
+namespace verbline::cm::test {
+
+inline constexpr std::uint16_t space = RDMA_PS_TCP;
+
+struct Datagram {
+  Route route;
+  wire::Mad mad;
+
+  Message message() const { return *Message::parse(mad); }
+};
+
+struct Process;
+
+struct Network {
+  explicit Network(std::uint64_t seed = 1) : random(seed) {}
+
+  Process& start(const char* address, Duration peer_timeout = default_peer_timeout);
+  void send(const Datagram& datagram);
+  void run_for(Duration span);
+  std::size_t count_sent(Kind kind) const {
+    return std::ranges::count(sent, kind, [](const Datagram& each) { return each.message().kind; });
+  }
+
+  SeededRandom random;
+  Instant now = Instant() + 1h;
+  double loss = 0;
+  double duplication = 0;
+  Duration jitter = 0s;
+  std::function<bool(const Datagram&)> drop_if;
+  std::vector<Datagram> sent;
+  std::multimap<Instant, std::function<void()>> due;
+  // Mailboxes belong to a host, which here has one address.
+  std::map<std::pair<Address, Mailbox>, Process*> owners;
+  std::vector<std::unique_ptr<Process>> processes;
+};
+
+// A program's end of a connection.
+struct End final : Observer {
+  void on_event(rdma_cm_event_type type, int event_status, const Message* message) override {
+    events.push_back(type);
+    if (type != RDMA_CM_EVENT_TIMEWAIT_EXIT) status = event_status;
+    if (message) cause = *message;
+  }
+  void on_peer_lost() override { flushed = true; }
+  bool has_received() override { return received_data; }
+  bool saw(rdma_cm_event_type type) const { return std::ranges::count(events, type) > 0; }
+
+  Endpoint* endpoint = nullptr;
+  std::vector<rdma_cm_event_type> events;
+  int status = 0;
+  Message cause;
+  bool flushed = false;
+  bool received_data = false;
+};
+
+struct Process final : ManagementPort, Listener {
+  Process(Network& on, const Address& at, Duration peer_timeout)
+      : network(on), address(at), manager(*this, on.random, peer_timeout) {
+    while (!claim(block)) ++block;
+  }
+
+  void send_datagram(const Route& route, const wire::Mad& mad) override {
+    network.send({route, mad});
+  }
+  void listen(const Address&) override {}
+  std::uint8_t home_block() override { return block; }
+  bool claim(Mailbox mailbox) override {
+    return network.owners.try_emplace({address, mailbox}, this).second;
+  }
+  void release(Mailbox mailbox) override {
+    if (alive) network.owners.erase({address, mailbox});
+  }
+  bool forward(Mailbox mailbox, const InPacket& packet) override {
+    const auto owner = network.owners.find({address, mailbox});
+    if (owner == network.owners.end() || owner->second == this) return false;
+    Datagram copy{packet.route, {}};
+    std::ranges::copy(packet.bytes, copy.mad.begin());
+    network.due.emplace(network.now + 5us, [to = owner->second, copy] { to->receive(copy, true); });
+    return true;
+  }
+  void receive(const Datagram& datagram, bool forwarded) {
+    if (!running()) return;
+    manager.on_datagram(datagram.mad,
+                        {.route = datagram.route, .bytes = datagram.mad, .forwarded = forwarded},
+                        network.now);
+  }
+
+  bool serves(const Message& request) const override {
+    return request.transport == wire::CmTransport::rc;
+  }
+  bool has_room() const override { return room; }
+  Observer& on_request(Endpoint& endpoint, const Message& request) override {
+    End& end = requests.emplace_back();
+    end.endpoint = &endpoint;
+    end.cause = request;
+    return end;
+  }
+
+  std::unique_ptr<Binding> bind(std::uint16_t port, bool reusable = false) {
+    return manager.bind({space, port, {address}, reusable});
+  }
+  void serve(std::uint16_t port) { (listening = bind(port))->listen(*this); }
+  End& connect(const Process& to, std::uint16_t port, Message request = {}) {
+    if (!source) source = bind(0);
+    request.service_id = wire::service_id_of(space, port);
+    request.mtu = IBV_MTU_1024;
+    wire::CmIpHeader{address, to.address, source->port()}.write(request);
+    End& end = calls.emplace_back();
+    end.endpoint = &manager.connect({address, to.address}, request, end, network.now);
+    return end;
+  }
+  void close(End& end) { manager.release(*std::exchange(end.endpoint, nullptr), network.now); }
+  void kill() {
+    alive = false;
+    std::erase_if(network.owners, [this](const auto& entry) { return entry.second == this; });
+  }
+  bool running() const { return alive && !stopped; }
+
+  Network& network;
+  Address address;
+  std::uint8_t block = 1;
+  bool alive = true;
+  bool stopped = false;
+  bool room = true;
+  Manager manager;
+  std::unique_ptr<Binding> listening;
+  std::unique_ptr<Binding> source;
+  std::list<End> requests;
+  std::list<End> calls;
+};
+
+inline Process& Network::start(const char* address, Duration peer_timeout) {
+  return *processes.emplace_back(
+      std::make_unique<Process>(*this, *Address::parse(address), peer_timeout));
+}
+
+// Any running process on the address may be the one to receive it.
+inline void Network::send(const Datagram& datagram) {
+  sent.push_back(datagram);
+  if (random.chance(loss) || (drop_if && drop_if(datagram))) return;
+  for (int copies = random.chance(duplication) ? 2 : 1; copies > 0; --copies) {
+    due.emplace(now + 20us + jitter * random.below(1000) / 1000, [this, datagram] {
+      std::vector<Process*> members;
+      for (const auto& process : processes) {
+        if (process->running() && process->address == datagram.route.destination) {
+          members.push_back(process.get());
+        }
+      }
+      if (!members.empty()) members[random.next() % members.size()]->receive(datagram, false);
+    });
+  }
+}
+
+inline void Network::run_for(Duration span) {
+  for (const Instant end = now + span;;) {
+    Instant next = due.empty() ? never : due.begin()->first;
+    for (const auto& process : processes) {
+      if (process->running()) next = std::min(next, process->manager.deadline());
+    }
+    now = std::clamp(next, now, end);
+    if (next > end) return;
+    if (!due.empty() && due.begin()->first <= now) due.extract(due.begin()).mapped()();
+    for (const auto& process : processes) {
+      if (process->running()) process->manager.on_deadline(now);
+    }
+  }
+}
+
+}  // namespace verbline::cm::test
