@@ -1,5 +1,6 @@
 verbline_layer(device SOURCES
   address_table.cpp
   host_network.cpp
+  progress.cpp
   settings.cpp
-  DEPENDS verbline_congestion verbline_link Threads::Threads)
+  DEPENDS verbline_engine Threads::Threads)

@@ -37,7 +37,9 @@ Mad write_offer(const Offer& offer) {
             .method = offer.is_answer ? mad_method::get_response : mad_method::get,
             .status = offer.status,
             .transaction = std::uint64_t{offer.asker_qpn} << 32 | offer.asker_nonce,
-            .attribute = offer_attribute}
+            .attribute = offer_attribute,
+            // Lets a host with many processes steer it with no parsing.
+            .modifier = offer.addressee() << 8}
       .write(mad);
   store_big_endian<3>(&mad[oui_offset], oui);
   mad[40] = offer.version;

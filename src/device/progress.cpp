@@ -1,0 +1,268 @@
+#include "device/progress.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "base/clock.hpp"
+#include "base/failure.hpp"
+
+namespace verbline {
+namespace {
+
+// A caller drives once it has polled this often with no longer pause, and until it makes one.
+constexpr unsigned polls_to_drive = 8;
+constexpr Duration longest_pause = 200us;
+constexpr int tick_ms = 1;
+constexpr Duration tick = std::chrono::milliseconds(tick_ms);
+// A program that has called nothing for this long is not competing for the core.
+constexpr Duration dormancy = 10ms;
+constexpr Duration spin_after_work = 100us;
+constexpr Duration shortest_nap = 10us;
+// Past this much fruitless polling, the caller offers its core to whoever it is waiting for.
+constexpr Duration patience_before_yield = 30us;
+constexpr unsigned polls_per_yield = 8;
+constexpr unsigned shortest_departure_term = 64;
+constexpr unsigned longest_departure_term = 16384;
+constexpr Duration housekeeping_interval = 500ms;
+constexpr int housekeeping_ms = 500;
+constexpr int no_wait = 0;
+
+Descriptor checked(int fd, const char* what) {
+  if (fd < 0) {
+    throw Failure(errno, "cannot create {}: {}; raise the limit on open files (ulimit -n)", what,
+                  std::strerror(errno));
+  }
+  return Descriptor(fd);
+}
+
+void watch(const Descriptor& epoll, int operation, int fd, std::uint32_t events) {
+  epoll_event event{.events = events};
+  epoll_ctl(epoll.get(), operation, fd, &event);
+}
+
+// Since Linux 6.12 a short slice lets the thread pre-empt a program that spins on memory.
+void ask_for_short_slices() {
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime_ns, deadline_ns, period_ns;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  attributes.runtime_ns = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+// Signals are the program's, so the thread is born with all of them blocked.
+template <typename Body>
+std::thread start_without_signals(Body body) {
+  struct Blocked {
+    sigset_t before{};
+    Blocked() {
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, &before);
+    }
+    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+  } const blocked;
+  try {
+    return std::thread(std::move(body));
+  } catch (const std::system_error& error) {
+    throw Failure(error.code().value(),
+                  "cannot start the progress thread: {}; raise the limit on processes (ulimit -u)",
+                  error.what());
+  }
+}
+
+}  // namespace
+
+Progress::Progress(Engine& engine, Link& link, std::function<void()> housekeeping)
+    : engine_(engine),
+      link_(link),
+      housekeeping_(std::move(housekeeping)),
+      epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "an epoll descriptor")),
+      timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "a timer")) {
+  watch(epoll_, EPOLL_CTL_ADD, timer_.get(), EPOLLIN | EPOLLET);
+  if (link.descriptor() >= 0) watch(epoll_, EPOLL_CTL_ADD, link.descriptor(), EPOLLIN);
+  thread_ = start_without_signals([this] { run(); });
+}
+
+void Progress::stop() {
+  if (stopping_.exchange(true)) return;
+  {
+    const Lock lock(*this);
+    lock->transmit(clock_now());
+    lock->release_acks();
+    timer_due_ = never;
+    wake_thread_by(clock_now(), clock_now());
+  }
+  thread_.join();
+}
+
+void Progress::after_fork_in_child() {
+  epoll_.reset();
+  timer_.reset();
+}
+
+void Progress::acquire() {
+  if (mutex_.try_lock()) return;
+  ++waiting_callers_;
+  mutex_.lock();
+  --waiting_callers_;
+}
+
+Progress::Purpose Progress::poll(const CompletionQueue& completions) {
+  const Instant now = clock_now();
+  note_call(now);
+  if (!thread_drives_.load(std::memory_order_relaxed)) {
+    poll_streak_ = 0;
+  } else if (++poll_streak_ >= polls_to_drive) {
+    take_from_thread(now);
+  }
+  if (completions.empty() && engine_.poll(now)) {
+    last_work_ = clock_now();
+    last_call_.store(last_work_, std::memory_order_relaxed);
+  }
+  if (!completions.empty()) return Purpose::poll_found;
+  const bool idle =
+      now - last_work_ > patience_before_yield && ++idle_polls_ % polls_per_yield == 0;
+  return idle ? Purpose::poll_idle : Purpose::poll_empty;
+}
+
+void Progress::note_call(Instant now) {
+  if (now - last_call_.load(std::memory_order_relaxed) > longest_pause) poll_streak_ = 0;
+  last_call_.store(now, std::memory_order_relaxed);
+}
+
+void Progress::finish(Purpose purpose) {
+  const int saved_errno = errno;
+  const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
+  const bool may_wait = purpose == Purpose::post && caller_drives && departures_expected_ == 0 &&
+                        engine_.posts_can_wait();
+  if (purpose == Purpose::setup || purpose == Purpose::block ||
+      (purpose == Purpose::post && !may_wait)) {
+    const Instant now = clock_now();
+    if (purpose != Purpose::setup) note_call(now);
+    if (engine_.transmit(now)) {
+      last_work_ = clock_now();
+      if (purpose != Purpose::setup) last_call_.store(last_work_, std::memory_order_relaxed);
+    }
+  }
+  if (purpose == Purpose::poll_found && departures_expected_ > 0) {
+    if (--departures_expected_ == 0) departures_ended_ = engine_.now();
+    give_to_thread();
+  }
+  if (purpose == Purpose::block) give_to_thread();
+  if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed)) {
+    wake_thread_by(next_look(engine_.now()), engine_.now());
+  }
+  mutex_.unlock();
+  if (purpose == Purpose::poll_idle) sched_yield();
+  errno = saved_errno;
+}
+
+void Progress::take_from_thread(Instant now) {
+  thread_drives_.store(false, std::memory_order_relaxed);
+  if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), 0);
+  if (!thread_ticks_) wake_thread_by(now + tick, now);
+}
+
+void Progress::give_to_thread() {
+  poll_streak_ = 0;
+  if (thread_drives_.exchange(true, std::memory_order_relaxed)) return;
+  if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), EPOLLIN);
+}
+
+void Progress::wake_thread_by(Instant deadline, Instant now) {
+  if (timer_due_ <= now) timer_due_ = never;
+  if (deadline >= timer_due_) return;
+  timer_due_ = deadline;
+  // Zero would disarm it.
+  const auto due = std::max(deadline.time_since_epoch(), Duration{1});
+  const itimerspec setting{.it_value = {.tv_sec = due / 1s, .tv_nsec = (due % 1s).count()}};
+  timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+}
+
+// A link with no descriptor is looked at less often the longer it has been quiet.
+Instant Progress::next_look(Instant now) const {
+  const Instant deadline = engine_.deadline();
+  if (link_.descriptor() >= 0) return deadline;
+  return std::min(deadline, now + std::clamp((now - last_work_) / 8, shortest_nap, tick));
+}
+
+void Progress::run() {
+  pthread_setname_np(pthread_self(), "verbline");
+  ask_for_short_slices();
+  Instant next_housekeeping = clock_now() + housekeeping_interval;
+  while (!stopping_) {
+    const Instant now = clock_now();
+    if (now >= next_housekeeping) {
+      next_housekeeping = now + housekeeping_interval;
+      if (housekeeping_) housekeeping_();
+    }
+    // Taking the lock to find this out would stall a caller on the same core.
+    const int timeout_ms = caller_is_driving(now) ? tick_ms : work();
+    if (timeout_ms != no_wait) {
+      wait(timeout_ms);
+    } else if (waiting_callers_.load(std::memory_order_relaxed) > 0) {
+      // The mutex is not fair, and would come straight back to us.
+      sched_yield();
+    }
+  }
+}
+
+bool Progress::caller_is_driving(Instant now) const {
+  return !thread_drives_.load(std::memory_order_relaxed) &&
+         now - last_call_.load(std::memory_order_relaxed) <= longest_pause;
+}
+
+// Runs the engine once, and returns how long to sleep afterwards.
+int Progress::work() {
+  const std::lock_guard lock(mutex_);
+  const Instant now = clock_now();
+  if (caller_is_driving(now)) return tick_ms;
+  const bool abandoned = !thread_drives_.load(std::memory_order_relaxed);
+  if (abandoned) give_to_thread();
+
+  const bool worked = engine_.poll(now);
+  if (worked) last_work_ = now;
+  if (worked && abandoned) on_caller_left(now);
+  const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;
+  if (dormant && (worked || now - last_work_ < spin_after_work)) return no_wait;
+
+  const Instant look = next_look(now);
+  if (look <= now || (worked && link_.descriptor() < 0)) return no_wait;
+  wake_thread_by(look, now);
+  thread_ticks_ = !dormant;
+  return dormant ? housekeeping_ms : tick_ms;
+}
+
+// Work was left waiting, so hand over after each completion for a while. There is no telling from
+// then on whether it is still needed, except by stopping; if that fails at once, go on for longer.
+void Progress::on_caller_left(Instant now) {
+  const bool relapsed = now - departures_ended_ < 4 * tick;
+  departure_term_ =
+      relapsed ? std::min(2 * departure_term_, longest_departure_term) : shortest_departure_term;
+  departures_expected_ = departure_term_;
+}
+
+void Progress::wait(int timeout_ms) {
+  epoll_event event{};
+  if (epoll_wait(epoll_.get(), &event, 1, timeout_ms) < 0 && errno != EINTR) {
+    // The program has closed our descriptor: keep going, without spinning.
+    std::this_thread::sleep_for(tick);
+  }
+}
+
+}  // namespace verbline

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "base/descriptor.hpp"
+#include "base/time.hpp"
+#include "engine/engine.hpp"
+#include "link/link.hpp"
+
+namespace verbline {
+
+// The engine's lock, and the decision of who drives it. A program that keeps polling does so
+// itself, and the thread only looks in once a millisecond; otherwise the thread sleeps on the link.
+// Waking a thread for each packet costs more than the packet, so the hand-over decides latency.
+class Progress {
+ public:
+  // The engine, locked. When it ends, whatever the holder has caused is sent.
+  class Lock {
+   public:
+    explicit Lock(Progress& progress) : progress_(progress) { progress.acquire(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() { progress_.finish(purpose_); }
+
+    Engine& operator*() const { return progress_.engine_; }
+    Engine* operator->() const { return &progress_.engine_; }
+
+    // A holder that calls none of these is doing set-up.
+    // It polls `completions`: runs the engine if that is empty. Call before reading the queue.
+    void poll(const CompletionQueue& completions) { purpose_ = progress_.poll(completions); }
+    // It has posted sends, which may wait for company behind others in flight.
+    void posted_sends() { purpose_ = Purpose::post; }
+    // It has caused nothing to send, as when posting receives to a working queue pair.
+    void caused_nothing() { purpose_ = Purpose::nothing; }
+    // It is about to sleep on an event, so the thread must take over at once.
+    void will_block() { purpose_ = Purpose::block; }
+
+   private:
+    friend class Progress;
+    enum class Purpose { setup, nothing, post, block, poll_found, poll_empty, poll_idle };
+
+    Progress& progress_;
+    Purpose purpose_ = Purpose::setup;
+  };
+
+  // Starts the thread. Throws Failure. The thread calls `housekeeping`, without the lock, about
+  // twice a second.
+  Progress(Engine& engine, Link& link, std::function<void()> housekeeping = {});
+  ~Progress() { stop(); }
+
+  // Sends the acknowledgements owed and ends the thread. Callers can still drive the engine.
+  void stop();
+
+  // For pthread_atfork. The child must never use or destroy this object afterwards.
+  void before_fork() { acquire(); }
+  void after_fork_in_parent() { mutex_.unlock(); }
+  void after_fork_in_child();
+
+ private:
+  using Purpose = Lock::Purpose;
+
+  void acquire();
+  Purpose poll(const CompletionQueue& completions);
+  void finish(Purpose purpose);
+  void note_call(Instant now);
+  void take_from_thread(Instant now);
+  void give_to_thread();
+  void wake_thread_by(Instant deadline, Instant now);
+
+  void run();
+  int work();
+  bool caller_is_driving(Instant now) const;
+  void on_caller_left(Instant now);
+  Instant next_look(Instant now) const;
+  void wait(int timeout_ms);
+
+  Engine& engine_;
+  Link& link_;
+  std::function<void()> housekeeping_;
+  Descriptor epoll_;
+  Descriptor timer_;
+
+  std::mutex mutex_;
+  std::atomic<int> waiting_callers_{0};
+  std::atomic<bool> stopping_{false};
+  // Written under the lock, and read without it by the thread.
+  std::atomic<bool> thread_drives_{true};
+  std::atomic<Instant> last_call_{};
+
+  Instant timer_due_ = never;
+  Instant last_work_;
+  bool thread_ticks_ = false;
+  unsigned poll_streak_ = 0;
+  unsigned idle_polls_ = 0;
+  // For this many more completions, the caller is expected to stop polling after each.
+  unsigned departures_expected_ = 0;
+  unsigned departure_term_ = 0;
+  Instant departures_ended_;
+
+  std::thread thread_;
+};
+
+}  // namespace verbline

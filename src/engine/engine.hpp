@@ -1,0 +1,73 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+
+#include "engine/management_service.hpp"
+#include "engine/multicast_groups.hpp"
+#include "engine/queue_pair_table.hpp"
+#include "engine/statistics.hpp"
+#include "link/link.hpp"
+#include "transport/environment.hpp"
+#include "transport/queue_pair.hpp"
+
+namespace verbline {
+
+// Runs queue pairs over a link. It has no thread, lock or clock: one caller at a time tells it the
+// time. Set-up calls throw Failure. Whatever a call or a post gives rise to leaves with the next
+// poll() or transmit().
+class Engine {
+ public:
+  Engine(Link& link, Entropy& entropy, const TransportConfig& config = {});
+
+  MemoryTable& memory() { return environment_.memory; }
+  MulticastGroups& multicast() { return multicast_; }
+  // Its listen() is also how a UD queue pair comes to receive on an address.
+  ManagementService& management() { return management_; }
+  const TransportCounters& counters() const { return environment_.counters; }
+  Statistics statistics() const;
+  Instant now() const { return environment_.now; }
+
+  QueuePair& create_queue_pair(const QueuePairConfig& config);
+  // `source` is the address that ah_attr.grh.sgid_index stands for, if the mask has IBV_QP_AV.
+  void modify_queue_pair(QueuePair& queue_pair, const ibv_qp_attr& change, int mask,
+                         const Address& source = {});
+  void destroy_queue_pair(QueuePair& queue_pair);
+  QueuePair* find_queue_pair(std::uint32_t qpn) const { return queue_pairs_.find(qpn); }
+
+  // Returns the queue's number, by which XRC requests name it.
+  std::uint32_t create_shared_receives(const ReceiveQueueConfig& config);
+  ReceiveQueue& shared_receives(std::uint32_t number) {
+    return *environment_.shared_receives.find(number);
+  }
+  void destroy_shared_receives(std::uint32_t number) { environment_.shared_receives.erase(number); }
+
+  // Receives a burst, fires timers and sends a burst. True if any packet came or went.
+  bool poll(Instant now);
+  // Only sends. True if any packet went.
+  bool transmit(Instant now);
+  // Sends the acknowledgements that were waiting for a reply, for a process about to exit.
+  void release_acks();
+  // When poll() has work even if no packet arrives. May be in the past.
+  Instant deadline() const;
+  // Whether all that has been posted is little, and is queued behind work in flight.
+  bool posts_can_wait() const;
+
+ private:
+  void dispatch(const InPacket& packet);
+  void settle();
+  bool send_burst();
+  void fill_turns();
+  void flush_acks_of(QueuePair& queue_pair);
+
+  Link& link_;
+  Environment environment_;
+  QueuePairTable queue_pairs_;
+  ManagementService management_;
+  MulticastGroups multicast_;
+  bool link_full_ = false;
+  unsigned polls_without_timers_ = 0;
+};
+
+}  // namespace verbline

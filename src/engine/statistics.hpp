@@ -1,0 +1,56 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/time.hpp"
+#include "link/link_counters.hpp"
+#include "transport/counters.hpp"
+#include "transport/environment.hpp"
+
+namespace verbline {
+
+struct QueuePairStatistics {
+  std::uint32_t qpn = 0;
+  ibv_qp_type type = IBV_QPT_RC;
+  ibv_qp_state state = IBV_QPS_RESET;
+  std::uint32_t remote_qpn = 0;
+  // Of a connected queue pair. It says the addresses and the mode.
+  std::optional<PeerKey> peer;
+  QueuePairCounters counters;
+};
+
+struct PathStatistics {
+  std::uint8_t index = 0;
+  std::uint64_t packets_sent = 0;
+  std::uint64_t packets_lost = 0;
+  bool quarantined = false;
+};
+
+struct PeerStatistics {
+  PeerKey key;
+  // Empty until it has been measured.
+  std::optional<Duration> round_trip;
+  std::size_t window_bytes = 0;
+  std::size_t bytes_in_flight = 0;
+  // Those that have carried data.
+  std::vector<PathStatistics> paths;
+};
+
+struct Statistics {
+  std::string_view link;
+  LinkCounters link_counters;
+  TransportCounters counters;
+  std::vector<QueuePairStatistics> queue_pairs;
+  std::vector<PeerStatistics> peers;
+};
+
+QueuePairStatistics statistics_of(const QueuePair& queue_pair);
+PeerStatistics statistics_of(Peer& peer, Instant now);
+
+}  // namespace verbline

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "transport/endpoint.hpp"
+#include "transport/peer.hpp"
+#include "transport/requester.hpp"
+#include "transport/responder.hpp"
+
+namespace verbline {
+
+enum class AckNeed : std::uint8_t {
+  none,
+  // A short message has arrived whole; its acknowledgement can wait for a reply to ride on.
+  soon,
+  now,
+};
+
+// How a queue pair's packets cross the network: as they are, or in the frames of extended mode.
+class Channel {
+ public:
+  Channel(Endpoint& endpoint, Requester& requester, Responder& responder,
+          std::shared_ptr<Peer> peer)
+      : endpoint_(endpoint), requester_(requester), responder_(responder), peer_(std::move(peer)) {}
+  virtual ~Channel() = default;
+
+  Peer& peer() const { return *peer_; }
+
+  // A packet from the queue pair's peer.
+  virtual void receive(const InPacket& packet) = 0;
+  // Brings the peer's accounts up to date after anything has happened.
+  virtual void settle() {}
+
+  virtual bool wants_turn(Lane lane) = 0;
+  // Resends go before other queue pairs' new packets, since their receiver is holding buffers.
+  virtual bool is_recovering() const { return false; }
+  virtual void take_turn(Lane lane) = 0;
+
+  virtual AckNeed ack_need() const = 0;
+  virtual void send_ack() = 0;
+
+  virtual Instant deadline() const { return never; }
+  virtual void on_deadline() {}
+  // The requester has heard nothing for a whole acknowledgement timeout.
+  virtual void on_timeout() = 0;
+
+ protected:
+  // Messages of more packets than this are acknowledged at once.
+  static constexpr std::uint32_t max_held_packets = 4;
+
+  // Whether a turn that has sent `sent` bytes has room for another packet like its last.
+  bool turn_continues(std::size_t sent, std::size_t last_cost, std::size_t turn_bytes) const {
+    return sent + last_cost <= turn_bytes && endpoint_.environment.outbox.data_room() > 0;
+  }
+
+  // Hands a packet of the right service to the half that it is for.
+  void deliver(const wire::Packet& packet) {
+    const bool is_request = packet.headers.info().is_request();
+    const ibv_qp_type refusing_type = is_request ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV;
+    if (wire::service_of(packet.headers.opcode) != endpoint_.service ||
+        endpoint_.config.type == refusing_type) {
+      return endpoint_.count(Counter::drop_wrong_service);
+    }
+    endpoint_.counters.bytes_received += packet.payload.size();
+    if (is_request) {
+      endpoint_.on_request();
+      responder_.on_request(packet);
+    } else {
+      requester_.on_response(packet);
+    }
+  }
+
+  Endpoint& endpoint_;
+  Requester& requester_;
+  Responder& responder_;
+  std::shared_ptr<Peer> peer_;
+};
+
+}  // namespace verbline

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "link/packet.hpp"
+#include "queue/completion_queue.hpp"
+#include "queue/observer.hpp"
+#include "queue/receive_queue.hpp"
+#include "transport/environment.hpp"
+
+namespace verbline {
+
+// Everything named here must outlive the queue pair.
+struct QueuePairConfig {
+  // RC, UC, UD, XRC_SEND or XRC_RECV.
+  ibv_qp_type type = IBV_QPT_RC;
+  // The protection domain, or for XRC_RECV the XRC domain.
+  Domain domain = 0;
+  CompletionQueue* send_completions = nullptr;
+  CompletionQueue* receive_completions = nullptr;
+  ReceiveQueue* shared_receives = nullptr;
+  ibv_qp_cap capacity{};
+  bool signal_all = false;
+  // The largest UD payload: the port's active MTU.
+  std::uint32_t datagram_mtu = wire::max_payload_size;
+  Observer* observer = nullptr;
+};
+
+// What the parts of a queue pair have in common.
+struct Endpoint {
+  Environment& environment;
+  QueuePairConfig config;
+  std::uint32_t qpn;
+  wire::Service service;
+
+  ibv_qp_attr attributes{};
+  // Of a connected queue pair, from RTR on.
+  Route route{};
+  std::uint32_t mtu = config.datagram_mtu;
+  QueuePairCounters counters{};
+  // Set by the part that meets an error; the queue pair then changes state and flushes.
+  std::optional<ibv_qp_state> error_state{};
+  bool established = false;
+
+  ibv_qp_state state() const { return attributes.qp_state; }
+  bool reliable() const { return service == wire::Service::rc || service == wire::Service::xrc; }
+  bool failed() const { return error_state == IBV_QPS_ERR || state() == IBV_QPS_ERR; }
+  Instant now() const { return environment.now; }
+  std::uint32_t packets_for(std::uint64_t length) const {
+    return length <= mtu ? 1 : static_cast<std::uint32_t>((length + mtu - 1) / mtu);
+  }
+
+  void count(Counter counter) const { environment.counters.add(counter); }
+  void count_sent(const OutPacket& packet) {
+    ++counters.packets_sent;
+    counters.bytes_sent += packet.payload_size;
+  }
+  void count_resend() {
+    ++counters.retransmitted_packets;
+    count(Counter::retransmitted_packets);
+  }
+
+  void on_request() {
+    if (!std::exchange(established, true) && state() == IBV_QPS_RTR) raise(IBV_EVENT_COMM_EST);
+  }
+  void raise(ibv_event_type event) const;
+  void complete(CompletionQueue& completions, ibv_wc entry, bool solicited = false);
+  // Logs the cause, which reads "what happened; what to do".
+  void fail(const char* cause, ibv_qp_state next_state = IBV_QPS_ERR);
+};
+
+}  // namespace verbline

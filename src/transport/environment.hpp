@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+
+#include "base/buffer_pool.hpp"
+#include "base/id_table.hpp"
+#include "base/intrusive_list.hpp"
+#include "base/random.hpp"
+#include "base/timer_queue.hpp"
+#include "congestion/controller.hpp"
+#include "link/link.hpp"
+#include "memory/memory_table.hpp"
+#include "queue/receive_queue.hpp"
+#include "transport/counters.hpp"
+#include "transport/management.hpp"
+#include "transport/outbox.hpp"
+
+namespace verbline {
+
+class Peer;
+class QueuePair;
+
+struct TransportConfig {
+  // Whether to offer and accept extended mode.
+  bool extended = true;
+  Congestion congestion = Congestion::automatic;
+};
+
+struct PeerKey {
+  Address local;
+  Address remote;
+  // Processes on one address have their own buffers, and stall on their own.
+  std::uint8_t qpn_block = 0;
+  bool extended = false;
+
+  friend auto operator<=>(const PeerKey&, const PeerKey&) = default;
+};
+
+// What the queue pairs of one engine share.
+struct Environment {
+  // 64 MiB each, at the most.
+  static constexpr std::size_t max_buffers = 16384;
+
+  TransportConfig config;
+  const LinkProperties& link;
+  ManagementPort& management;
+  Entropy& entropy;
+
+  Instant now{};
+  MemoryTable memory{entropy};
+  IdTable<ReceiveQueue, 24> shared_receives{};
+  TransportCounters counters{};
+  TimerQueue timers{};
+  // Apart, so that a peer which leaves gaps cannot stop READ responses.
+  BufferPool reorder_buffers{max_buffers};
+  BufferPool response_buffers{max_buffers};
+  Outbox outbox{};
+
+  std::map<PeerKey, std::weak_ptr<Peer>> peers{};
+  IntrusiveList<Peer> ready_peers{};
+  // Queue pairs that something has happened to, and that have yet to act on it.
+  IntrusiveList<QueuePair> unsettled{};
+  IntrusiveList<QueuePair> acks_due{};
+  // What has been posted since the last burst, in bytes of window.
+  std::size_t unsent_cost = 0;
+};
+
+}  // namespace verbline

@@ -1,0 +1,219 @@
+#include "transport/executor.hpp"
+
+#include <endian.h>
+
+#include <atomic>
+#include <cstring>
+
+#include "transport/routing_header.hpp"
+
+namespace verbline {
+
+using wire::Kind;
+
+ReceiveQueue* Executor::receives_for(std::uint32_t srq_number) const {
+  const QueuePairConfig& config = endpoint_.config;
+  if (endpoint_.service != wire::Service::xrc) {
+    return config.shared_receives != nullptr ? config.shared_receives : &own_receives_;
+  }
+  ReceiveQueue* queue = endpoint_.environment.shared_receives.find(srq_number);
+  const bool reachable = queue != nullptr && queue->config().completions != nullptr &&
+                         queue->config().xrc_domain == config.domain;
+  return reachable ? queue : nullptr;
+}
+
+std::uint8_t* Executor::find_remote(std::uint32_t srq_number, std::uint32_t key,
+                                    std::uint64_t address, std::uint64_t length,
+                                    unsigned access) const {
+  Domain domain = endpoint_.config.domain;
+  if (endpoint_.service == wire::Service::xrc) {
+    const ReceiveQueue* queue = receives_for(srq_number);
+    if (queue == nullptr) return nullptr;
+    domain = queue->config().domain;
+  }
+  return endpoint_.environment.memory.find_remote(domain, endpoint_.qpn, key, address, length,
+                                                  access);
+}
+
+Verdict Executor::check_enabled(const wire::Headers& headers, unsigned access) const {
+  const bool enabled = (endpoint_.attributes.qp_access_flags & access) != 0 &&
+                       receives_for(headers.srq_number) != nullptr;
+  if (!enabled) return Verdict::not_enabled;
+  if (!headers.info().is(wire::has_reth) || headers.length == 0) return Verdict::done;
+  if (headers.length > max_message_size) return Verdict::out_of_place;
+  const bool granted = find_remote(headers.srq_number, headers.remote_key, headers.address,
+                                   headers.length, access) != nullptr;
+  return granted ? Verdict::done : Verdict::access_denied;
+}
+
+Verdict Executor::place_packet(const wire::Packet& packet) {
+  const wire::OpcodeInfo info = packet.headers.info();
+  const bool first = info.is(wire::starts_message);
+  const bool last = info.is(wire::ends_message);
+  const std::size_t size = packet.payload.size();
+  if (message_ != (first ? Kind::invalid : info.kind)) return Verdict::out_of_place;
+  if (last ? size > endpoint_.mtu : size != endpoint_.mtu) return Verdict::out_of_place;
+  if (first) {
+    placed_ = 0;
+    srq_number_ = packet.headers.srq_number;
+  }
+  const Verdict verdict = info.kind == Kind::send ? place_send(packet) : place_write(packet);
+  if (verdict == Verdict::done) message_ = last ? Kind::invalid : info.kind;
+  return verdict;
+}
+
+Verdict Executor::place_send(const wire::Packet& packet) {
+  const wire::Headers& headers = packet.headers;
+  if (const Verdict verdict = take_receive(srq_number_); verdict != Verdict::done) return verdict;
+  if (const Verdict verdict = fill_receive(placed_, packet.payload); verdict != Verdict::done) {
+    return verdict;
+  }
+  placed_ += static_cast<std::uint32_t>(packet.payload.size());
+  if (!headers.info().is(wire::ends_message)) return Verdict::done;
+
+  ibv_wc entry{.opcode = IBV_WC_RECV, .byte_len = placed_};
+  if (headers.info().is(wire::has_ieth)) {
+    const Domain domain = endpoint_.service == wire::Service::xrc
+                              ? receives_for(srq_number_)->config().domain
+                              : endpoint_.config.domain;
+    if (!endpoint_.environment.memory.invalidate(domain, headers.immediate)) {
+      return Verdict::access_denied;
+    }
+    entry.wc_flags = IBV_WC_WITH_INV;
+    entry.invalidated_rkey = headers.immediate;
+  }
+  complete_message(headers, entry);
+  return Verdict::done;
+}
+
+Verdict Executor::place_write(const wire::Packet& packet) {
+  const wire::Headers& headers = packet.headers;
+  const wire::OpcodeInfo info = headers.info();
+  if (info.is(wire::starts_message)) {
+    const Verdict verdict = check_enabled(headers, IBV_ACCESS_REMOTE_WRITE);
+    if (verdict != Verdict::done) return verdict;
+    write_address_ = headers.address;
+    write_key_ = headers.remote_key;
+    write_length_ = headers.length;
+  }
+  const std::size_t size = packet.payload.size();
+  const std::size_t left = write_length_ - placed_;
+  if (info.is(wire::ends_message) ? size != left : size >= left) return Verdict::out_of_place;
+  if (info.is(wire::has_immediate)) {
+    if (const Verdict verdict = take_receive(srq_number_); verdict != Verdict::done) return verdict;
+  }
+  if (size > 0) {
+    std::uint8_t* memory = find_remote(srq_number_, write_key_, write_address_ + placed_, size,
+                                       IBV_ACCESS_REMOTE_WRITE);
+    if (memory == nullptr) return Verdict::access_denied;
+    place(memory, packet.payload);
+    placed_ += static_cast<std::uint32_t>(size);
+  }
+  if (info.is(wire::has_immediate)) {
+    complete_message(headers, {.opcode = IBV_WC_RECV_RDMA_WITH_IMM, .byte_len = write_length_});
+  }
+  return Verdict::done;
+}
+
+Verdict Executor::place_datagram(const wire::Packet& packet, const InPacket& raw) {
+  const RoutingHeader header = routing_header_of(raw);
+  Verdict verdict = take_receive(0);
+  if (verdict == Verdict::done) verdict = fill_receive(0, header);
+  if (verdict == Verdict::done) verdict = fill_receive(header.size(), packet.payload);
+  if (verdict != Verdict::done) return verdict;
+  complete_message(packet.headers,
+                   {.opcode = IBV_WC_RECV,
+                    .byte_len = static_cast<std::uint32_t>(header.size() + packet.payload.size()),
+                    .wc_flags = IBV_WC_GRH});
+  return Verdict::done;
+}
+
+Verdict Executor::check_read(const wire::Headers& headers) const {
+  if (endpoint_.attributes.max_dest_rd_atomic == 0) return Verdict::not_enabled;
+  return check_enabled(headers, IBV_ACCESS_REMOTE_READ);
+}
+
+Verdict Executor::run_atomic(const wire::Packet& packet, std::uint64_t& original) {
+  const wire::Headers& headers = packet.headers;
+  const Kind kind = headers.info().kind;
+  const bool is_write = kind == Kind::atomic_write;
+  const unsigned access = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+  if (endpoint_.attributes.max_dest_rd_atomic == 0) return Verdict::not_enabled;
+  if (is_write && (packet.payload.size() != 8 || headers.length != 8)) return Verdict::out_of_place;
+  if (headers.address % 8 != 0) return Verdict::misaligned;
+  if (const Verdict verdict = check_enabled(headers, access); verdict != Verdict::done) {
+    return verdict;
+  }
+  std::uint8_t* memory =
+      find_remote(headers.srq_number, headers.remote_key, headers.address, 8, access);
+  if (memory == nullptr) return Verdict::access_denied;
+  // An iova can be aligned where the memory is not.
+  if (reinterpret_cast<std::uintptr_t>(memory) % 8 != 0) return Verdict::misaligned;
+
+  const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(memory));
+  if (is_write) {
+    std::uint64_t value = 0;
+    std::memcpy(&value, packet.payload.data(), sizeof value);
+    word.store(value);
+  } else if (kind == Kind::fetch_add) {
+    original = word.fetch_add(headers.operand);
+  } else {
+    original = headers.compare;
+    word.compare_exchange_strong(original, headers.operand);
+  }
+  return Verdict::done;
+}
+
+Verdict Executor::take_receive(std::uint32_t srq_number) {
+  ReceiveQueue* queue = receives_for(srq_number);
+  if (queue == nullptr) return Verdict::not_enabled;
+  if (receive_id_) return Verdict::done;
+  if (queue->empty()) return Verdict::not_ready;
+  receive_segments_.reserve(queue->config().max_segments);
+  const ReceiveRequest& request = queue->take();
+  receive_id_ = request.id;
+  receive_segments_.assign(request.segments().begin(), request.segments().end());
+  return Verdict::done;
+}
+
+Verdict Executor::fill_receive(std::uint64_t offset, Bytes data) {
+  if (offset + data.size() > std::min(length_of(receive_segments_), max_message_size)) {
+    complete_receive({.status = IBV_WC_LOC_LEN_ERR, .opcode = IBV_WC_RECV});
+    return Verdict::receive_too_small;
+  }
+  const LocalBuffer buffer{endpoint_.environment.memory, receives_for(srq_number_)->config().domain,
+                           receive_segments_};
+  if (buffer.scatter(offset, data)) return Verdict::done;
+  complete_receive({.status = IBV_WC_LOC_PROT_ERR, .opcode = IBV_WC_RECV});
+  return Verdict::receive_inaccessible;
+}
+
+void Executor::complete_message(const wire::Headers& headers, ibv_wc entry) {
+  if (headers.info().is(wire::has_immediate)) {
+    entry.wc_flags |= IBV_WC_WITH_IMM;
+    entry.imm_data = htobe32(headers.immediate);
+  }
+  entry.src_qp =
+      headers.info().is(wire::has_deth) ? headers.source_qpn : endpoint_.attributes.dest_qp_num;
+  complete_receive(entry, headers.solicited);
+}
+
+void Executor::complete_receive(ibv_wc entry, bool solicited) {
+  entry.wr_id = *std::exchange(receive_id_, std::nullopt);
+  CompletionQueue* completions = endpoint_.config.receive_completions;
+  if (endpoint_.service == wire::Service::xrc) {
+    const ReceiveQueue* queue = receives_for(srq_number_);
+    completions = queue != nullptr ? queue->config().completions : nullptr;
+  }
+  if (completions != nullptr) endpoint_.complete(*completions, entry, solicited);
+}
+
+void Executor::flush() {
+  abandon_message();
+  while (receive_id_ || !own_receives_.empty()) {
+    if (!receive_id_) receive_id_ = own_receives_.take().id;
+    complete_receive({.status = IBV_WC_WR_FLUSH_ERR, .opcode = IBV_WC_RECV});
+  }
+}
+
+}  // namespace verbline

@@ -1,0 +1,209 @@
+#include "transport/extended_channel.hpp"
+
+#include <algorithm>
+
+namespace verbline {
+namespace {
+
+// Responses to a peer that has gone are given up after this many. Requests have retry_cnt.
+constexpr unsigned max_probes_for_responses = 32;
+
+std::shared_ptr<Peer> peer_of(const Endpoint& endpoint, const Terms& terms) {
+  const PeerKey key{.local = endpoint.route.source,
+                    .remote = endpoint.route.destination,
+                    .qpn_block = static_cast<std::uint8_t>(endpoint.attributes.dest_qp_num >> 16),
+                    .extended = true};
+  return Peer::share(endpoint.environment, key, terms.window_bytes);
+}
+
+}  // namespace
+
+ExtendedChannel::ExtendedChannel(Endpoint& endpoint, Requester& requester, Responder& responder,
+                                 const Terms& terms)
+    : Channel(endpoint, requester, responder, peer_of(endpoint, terms)),
+      sender_(endpoint, *peer_, terms.own_nonce, terms.window_frames),
+      receiver_(endpoint, terms.peer_nonce) {}
+
+void ExtendedChannel::receive(const InPacket& raw) {
+  if (!wire::is_frame(raw.bytes[0])) return receive_standard(raw.bytes);
+  wire::Frame frame;
+  if (!wire::parse(raw.bytes, frame)) return endpoint_.count(Counter::drop_malformed);
+  if (!sender_.recognises(frame.header.delivered) ||
+      (frame.is_data && !receiver_.recognises(frame.header.sequence))) {
+    return endpoint_.count(Counter::drop_out_of_window);
+  }
+
+  const bool getting_through = sender_.on_ack(frame.header, frame.is_data ? nullptr : &frame.ack);
+  // A failed queue pair still sees its last responses delivered, but must seem dead otherwise.
+  if (endpoint_.failed()) return;
+  if (getting_through) requester_.on_sign_of_life();
+  requester_.on_executed(frame.header.executed);
+
+  if (frame.is_data) {
+    receive_data(frame, raw);
+  } else if (frame.packet.headers.ack_request) {
+    // The peer has heard nothing, and it may be our acknowledgements' path that is dead.
+    peer_->paths().change_steady(endpoint_.now());
+    echo_ = frame.header.sequence;
+    ack_need_ = AckNeed::now;
+    ack_must_stand_alone_ = true;
+  }
+}
+
+// The peer has not switched yet. A frame will make it switch and send all this again, unless it
+// has failed first.
+void ExtendedChannel::receive_standard(Bytes bytes) {
+  endpoint_.count(Counter::drop_wrong_mode);
+  wire::Packet packet;
+  if (endpoint_.failed() || !wire::parse(bytes, packet)) return;
+  ack_need_ = AckNeed::now;
+  peer_->paths().change_steady(endpoint_.now());
+  if (packet.headers.info().kind == wire::Kind::acknowledge &&
+      wire::syndrome::is_fatal(packet.headers.syndrome)) {
+    deliver(packet);
+  }
+}
+
+void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw) {
+  using Arrival = FrameReceiver::Arrival;
+  const Arrival arrival = receiver_.accept(frame.header.sequence, raw);
+  if (arrival != Arrival::next) {
+    ack_need_ = AckNeed::now;
+    ack_must_stand_alone_ = true;
+    return;
+  }
+  const bool can_wait = ++unacknowledged_frames_ <= max_held_packets && !receiver_.has_report() &&
+                        frame.packet.headers.info().is(wire::ends_message) &&
+                        !ack_must_stand_alone_;
+  ack_need_ = can_wait ? AckNeed::soon : AckNeed::now;
+
+  deliver_frame(frame);
+  for (auto held = receiver_.release(); held.buffer; held = receiver_.release()) {
+    wire::Frame next;
+    if (wire::parse(held.bytes(), next)) deliver_frame(next);
+  }
+  if (endpoint_.failed()) receiver_.discard();
+}
+
+void ExtendedChannel::deliver_frame(const wire::Frame& frame) {
+  if (frame.packet.headers.opcode != wire::void_opcode && !endpoint_.failed())
+    deliver(frame.packet);
+}
+
+bool ExtendedChannel::wants_turn(Lane lane) {
+  if (lane != Lane::windowed) return false;
+  // Asked first, since local work requests run whether or not a packet can be sent.
+  const bool has_new = requester_.prepare() || responder_.has_response();
+  return !sender_.stalled() && (sender_.has_lost() || (has_new && sender_.has_room()));
+}
+
+void ExtendedChannel::take_turn(Lane /*lane*/) {
+  std::optional<std::uint64_t> next = sender_.stalled() ? std::nullopt : next_frame();
+  if (!next) return;
+  Route route = endpoint_.route;
+  route.path = choose_path();
+  const wire::FrameHeader header = frame_header();
+  const std::size_t turn_bytes = peer_->turn_bytes();
+
+  std::size_t sent = 0;
+  std::size_t packets = 0;
+  std::uint64_t sequence = 0;
+  for (; next; ++packets) {
+    sequence = *next;
+    const std::uint32_t cost = send_frame(sequence, route, header);
+    sender_.on_sent(sequence, route.path, cost);
+    sent += cost;
+    next = turn_continues(sent, cost, turn_bytes) ? next_frame() : std::nullopt;
+  }
+  sender_.end_turn(sequence);
+  peer_->paths().on_sent(route.path, packets);
+  peer_->on_sent(sent);
+  if (!ack_must_stand_alone_ && !receiver_.has_report()) {
+    ack_need_ = AckNeed::none;
+    unacknowledged_frames_ = 0;
+  }
+}
+
+std::uint8_t ExtendedChannel::choose_path() {
+  PathSet& paths = peer_->paths();
+  if (peer_->in_flight() == 0) return paths.steady();
+  return resending_ ? paths.proven(endpoint_.now()) : paths.spray(endpoint_.now());
+}
+
+// Resends first; then requests and responses share evenly.
+std::optional<std::uint64_t> ExtendedChannel::next_frame() {
+  resending_ = sender_.has_lost();
+  if (resending_) return sender_.take_lost();
+  if (!sender_.has_room()) return std::nullopt;
+  const bool has_request = requester_.prepare();
+  if (responder_.has_response() && !(has_request && responded_last_)) {
+    if (std::optional<Response> response = responder_.take_response()) {
+      endpoint_.count(Counter::response_packets);
+      responded_last_ = true;
+      return sender_.add(std::move(*response));
+    }
+  }
+  if (!has_request) return std::nullopt;
+  responded_last_ = false;
+  return sender_.add(requester_.take());
+}
+
+std::uint32_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
+                                          wire::FrameHeader header) {
+  Outbox& outbox = endpoint_.environment.outbox;
+  const FrameSender::Content& content = sender_.content(sequence);
+  RequestPacket packet;
+  if (const auto* response = std::get_if<Response>(&content)) {
+    *outbox.next_pieces() = response->payload();
+    packet = {response->headers(endpoint_), response->size > 0 ? 1U : 0U, response->size};
+  } else if (!requester_.cut(std::get<RequestRef>(content), packet)) {
+    packet = {{.opcode = wire::void_opcode, .destination_qpn = endpoint_.attributes.dest_qp_num}};
+  }
+  header.sequence = static_cast<std::uint32_t>(sequence);
+  OutPacket& out = outbox.add(route, packet.piece_count, packet.payload_size);
+  out.header_size = static_cast<std::uint32_t>(
+      wire::write_data_frame(header, packet.headers, packet.payload_size, out.header.data()));
+  endpoint_.count_sent(out);
+  return window_cost(packet.payload_size);
+}
+
+wire::FrameHeader ExtendedChannel::frame_header() const {
+  return {.delivered = receiver_.delivered(),
+          .executed = wire::narrow(responder_.expected_psn()),
+          .hold = receiver_.hold()};
+}
+
+void ExtendedChannel::send_ack() {
+  Outbox& outbox = endpoint_.environment.outbox;
+  const bool probe = std::exchange(probe_due_, false);
+  wire::FrameHeader header = frame_header();
+  if (probe) {
+    if (sender_.unanswered_probes() > 0) peer_->paths().change_steady(endpoint_.now());
+    header.sequence = sender_.start_probe();
+  }
+  wire::AckBody body = receiver_.take_report(outbox.next_scratch());
+  body.echo = echo_;
+
+  Route route = endpoint_.route;
+  route.path = peer_->paths().steady();
+  OutPacket& out = outbox.add(route, {body.marks.data(), body.marks.size() + body.bitmap.size()});
+  out.header_size = static_cast<std::uint32_t>(wire::write_ack_frame(
+      header, body, endpoint_.attributes.dest_qp_num, probe, out.header.data()));
+  ++endpoint_.counters.packets_sent;
+  endpoint_.count(probe ? Counter::probes_sent : Counter::acks_sent);
+  ack_need_ = AckNeed::none;
+  ack_must_stand_alone_ = false;
+  unacknowledged_frames_ = 0;
+}
+
+void ExtendedChannel::on_deadline() {
+  if (!sender_.on_deadline()) return;
+  if (!requester_.idle() || sender_.unanswered_probes() < max_probes_for_responses) request_probe();
+}
+
+void ExtendedChannel::request_probe() {
+  probe_due_ = ack_must_stand_alone_ = true;
+  ack_need_ = AckNeed::now;
+}
+
+}  // namespace verbline

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/channel.hpp"
+#include "transport/frame_receiver.hpp"
+#include "transport/frame_sender.hpp"
+#include "transport/negotiation.hpp"
+
+namespace verbline {
+
+// Carries the standard packets of a reliable queue pair as an ordered, lossless stream of frames,
+// sprayed over many paths and resent selectively. The requester and responder above it are the
+// same as in standard mode, which is why every ordering rule still holds.
+class ExtendedChannel final : public Channel {
+ public:
+  ExtendedChannel(Endpoint& endpoint, Requester& requester, Responder& responder,
+                  const Terms& terms);
+
+  void receive(const InPacket& raw) override;
+  bool wants_turn(Lane lane) override;
+  bool is_recovering() const override { return sender_.has_lost(); }
+  void take_turn(Lane lane) override;
+  AckNeed ack_need() const override { return ack_need_; }
+  void send_ack() override;
+  Instant deadline() const override { return sender_.deadline(); }
+  void on_deadline() override;
+  void on_timeout() override { request_probe(); }
+
+ private:
+  void receive_standard(Bytes bytes);
+  void receive_data(const wire::Frame& frame, const InPacket& raw);
+  void deliver_frame(const wire::Frame& frame);
+  std::optional<std::uint64_t> next_frame();
+  std::uint32_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
+  std::uint8_t choose_path();
+  wire::FrameHeader frame_header() const;
+  void request_probe();
+
+  FrameSender sender_;
+  FrameReceiver receiver_;
+  // At first it tells the peer that frames have begun.
+  AckNeed ack_need_ = AckNeed::now;
+  // The need is one that the header of a data frame does not meet.
+  bool ack_must_stand_alone_ = false;
+  bool probe_due_ = false;
+  bool responded_last_ = false;
+  bool resending_ = false;
+  std::uint32_t unacknowledged_frames_ = 0;
+  std::uint32_t echo_ = 0;
+};
+
+}  // namespace verbline

@@ -1,0 +1,83 @@
+#include "transport/frame_receiver.hpp"
+
+#include <algorithm>
+
+#include "wire/psn.hpp"
+
+namespace verbline {
+namespace {
+
+// How far behind a delayed copy of a frame may be and still be recognised.
+constexpr std::uint64_t longest_delay_in_frames = 1 << 16;
+
+static_assert(2 * wire::max_reported_marks + wire::max_frame_window / 8 <= Outbox::scratch_size);
+
+}  // namespace
+
+FrameReceiver::FrameReceiver(Endpoint& endpoint, std::uint32_t first_sequence)
+    : endpoint_(endpoint), expected_((std::uint64_t{1} << 32) + first_sequence) {}
+
+bool FrameReceiver::recognises(std::uint32_t sequence) const {
+  const std::uint64_t wide = wire::widen<32>(sequence, expected_);
+  return wide + longest_delay_in_frames >= expected_ && wide < expected_ + wire::max_frame_window;
+}
+
+FrameReceiver::Arrival FrameReceiver::accept(std::uint32_t sequence, const InPacket& packet) {
+  const std::uint64_t wide = wire::widen<32>(sequence, expected_);
+  const std::size_t distance = wide - expected_;
+  if (wide < expected_ || (distance < held_.size() && held_[distance].buffer)) {
+    endpoint_.count(Counter::duplicate_packets);
+    ++duplicates_;
+    return Arrival::duplicate;
+  }
+  if (distance > 0 && !hold_early(distance, packet.bytes)) {
+    endpoint_.count(Counter::drop_no_buffer);
+    return Arrival::dropped;
+  }
+  last_arrival_ = endpoint_.now();
+  if (packet.route.congested()) {
+    endpoint_.count(Counter::marked_packets);
+    if (marks_size_ < marks_.size()) {
+      store_big_endian<2>(&marks_[marks_size_], sequence);
+      marks_size_ += 2;
+    }
+  }
+  if (distance > 0) return Arrival::early;
+  ++expected_;
+  if (!held_.empty()) held_.pop_front();
+  return Arrival::next;
+}
+
+bool FrameReceiver::hold_early(std::size_t distance, Bytes bytes) {
+  BufferPool::Buffer buffer = endpoint_.environment.reorder_buffers.take();
+  if (!buffer || bytes.size() > buffer->bytes.size()) return false;
+  std::ranges::copy(bytes, buffer->bytes.begin());
+  while (held_.size() <= distance) held_.push_back({});
+  held_[distance] = {std::move(buffer), bytes.size()};
+  endpoint_.count(Counter::reordered_packets);
+  return true;
+}
+
+FrameReceiver::Held FrameReceiver::release() {
+  if (held_.empty() || !held_.front().buffer) return {};
+  ++expected_;
+  return held_.pop_front();
+}
+
+std::uint8_t FrameReceiver::hold() const {
+  const auto units = (endpoint_.now() - last_arrival_) / wire::hold_unit;
+  return static_cast<std::uint8_t>(std::min<std::int64_t>(units, wire::hold_unknown));
+}
+
+wire::AckBody FrameReceiver::take_report(MutableBytes scratch) {
+  const MutableBytes marks = scratch.first(std::exchange(marks_size_, 0));
+  std::copy_n(marks_.begin(), marks.size(), marks.begin());
+  const MutableBytes bitmap = scratch.subspan(marks.size(), (held_.size() + 7) / 8);
+  std::ranges::fill(bitmap, 0);
+  for (std::size_t i = 0; i < held_.size(); ++i) {
+    if (held_[i].buffer) bitmap[i / 8] |= static_cast<std::uint8_t>(1 << i % 8);
+  }
+  return {.duplicates = duplicates_, .marks = marks, .bitmap = bitmap};
+}
+
+}  // namespace verbline

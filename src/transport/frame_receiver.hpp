@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/buffer_pool.hpp"
+#include "base/ring.hpp"
+#include "transport/endpoint.hpp"
+#include "wire/frame.hpp"
+
+namespace verbline {
+
+// Puts data frames back in order. A frame that arrives in order is never copied, and without gaps
+// no memory is held.
+class FrameReceiver {
+ public:
+  enum class Arrival : std::uint8_t { next, early, duplicate, dropped };
+
+  struct Held {
+    BufferPool::Buffer buffer;
+    std::size_t size = 0;
+
+    Bytes bytes() const { return {buffer->bytes.data(), size}; }
+  };
+
+  FrameReceiver(Endpoint& endpoint, std::uint32_t first_sequence);
+
+  // False for a number so far off that the frame belongs to another connection.
+  bool recognises(std::uint32_t sequence) const;
+  // After `next`, the caller delivers the frame and then whatever release() gives.
+  Arrival accept(std::uint32_t sequence, const InPacket& packet);
+  // The next frame in order, if it is being held.
+  Held release();
+  void discard() { held_.clear(); }
+
+  std::uint32_t delivered() const { return static_cast<std::uint32_t>(expected_); }
+  std::uint8_t hold() const;
+  // Whether there is anything to report that the header of a data frame cannot carry.
+  bool has_report() const { return !held_.empty() || marks_size_ > 0; }
+  // Writes the marks and then the bitmap to `scratch`, and forgets the marks.
+  wire::AckBody take_report(MutableBytes scratch);
+
+ private:
+  bool hold_early(std::size_t distance, Bytes bytes);
+
+  Endpoint& endpoint_;
+  std::uint64_t expected_;
+  // Entry i is frame expected_ + i. The last entry is never a gap.
+  Ring<Held> held_;
+  Instant last_arrival_;
+  std::uint8_t duplicates_ = 0;
+  std::uint8_t marks_size_ = 0;
+  std::array<std::uint8_t, 2 * wire::max_reported_marks> marks_{};
+};
+
+}  // namespace verbline

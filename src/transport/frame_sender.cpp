@@ -1,0 +1,251 @@
+#include "transport/frame_sender.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <bitset>
+
+#include "wire/psn.hpp"
+
+namespace verbline {
+namespace {
+
+// How far behind a delayed acknowledgement may be and still be recognised.
+constexpr std::uint64_t longest_delay_in_frames = 1 << 16;
+constexpr int max_patience = 8;
+constexpr int round_trips_to_lose_patience = 64;
+// A dead path eats some probes and some answers, so the first few do not back off.
+constexpr unsigned probes_before_backoff = 4;
+constexpr unsigned max_probe_doublings = 20;
+constexpr Duration longest_probe_interval = 1s;
+
+}  // namespace
+
+FrameSender::FrameSender(Endpoint& endpoint, Peer& peer, std::uint32_t first_sequence,
+                         std::uint32_t window)
+    : endpoint_(endpoint),
+      peer_(peer),
+      window_(window),
+      first_((std::uint64_t{1} << 32) + first_sequence) {}
+
+std::uint64_t FrameSender::add(Content content) {
+  frames_.push_back({.content = std::move(content)});
+  return first_ + frames_.size() - 1;
+}
+
+std::uint64_t FrameSender::take_lost() {
+  for (;;) {
+    const std::uint64_t sequence = lost_.pop_front();
+    if (sequence < first_ || frames_[sequence - first_].state != State::lost) continue;
+    --lost_count_;
+    ++unexplained_resends_;
+    endpoint_.count_resend();
+    return sequence;
+  }
+}
+
+void FrameSender::on_sent(std::uint64_t sequence, std::uint8_t path, std::uint32_t cost) {
+  Frame& frame = frames_[sequence - first_];
+  frame.resent = frame.state == State::lost;
+  frame.state = State::in_flight;
+  frame.sent = endpoint_.now();
+  frame.order = next_order_++;
+  frame.cost = static_cast<std::uint16_t>(cost);
+  frame.path = path;
+  frame.ends_turn = frame.overtaken_on_path = false;
+  transmissions_.push_back({sequence, frame.order});
+  in_flight_ += cost;
+}
+
+void FrameSender::end_turn(std::uint64_t sequence) {
+  frames_[sequence - first_].ends_turn = true;
+  update_charge();
+  if (unanswered_probes_ == 0 || probe_deadline_ == never) restart_probe_timer();
+}
+
+bool FrameSender::recognises(std::uint32_t delivered) const {
+  const std::uint64_t wide = wire::widen<32>(delivered, first_);
+  return wide + longest_delay_in_frames >= first_ && wide <= first_ + frames_.size();
+}
+
+bool FrameSender::on_ack(const wire::FrameHeader& header, const wire::AckBody* body) {
+  const std::uint64_t delivered = wire::widen<32>(header.delivered, first_);
+  if (delivered < first_) return false;
+  if (idle()) {
+    unanswered_probes_ = 0;
+    if (body != nullptr) peer_duplicates_ = body->duplicates;
+    return true;
+  }
+  if (delivered == first_ && body == nullptr) return false;
+
+  const std::uint64_t arrived_before = arrived_order_;
+  const bool advanced = delivered > first_;
+  Tally tally{.hold = header.hold * wire::hold_unit,
+              .hold_known = header.hold != wire::hold_unknown};
+  if (body != nullptr) read_report(*body, delivered, tally);
+  for (; first_ < delivered; ++first_) {
+    on_received(frames_.front(), tally);
+    frames_.pop_front();
+  }
+  if (!advanced && tally.feedback.delivered_bytes == 0 && arrived_order_ == arrived_before) {
+    return false;
+  }
+
+  tally.feedback.lost_bytes = detect_losses();
+  unanswered_probes_ = 0;
+  update_charge();
+  peer_.on_feedback(tally.feedback);
+  restart_probe_timer();
+  return advanced;
+}
+
+void FrameSender::read_report(const wire::AckBody& body, std::uint64_t delivered, Tally& tally) {
+  for (std::size_t i = 0; i < body.marks.size(); i += 2) {
+    const auto mark = load_big_endian<std::uint16_t>(&body.marks[i]);
+    const std::size_t index = wire::widen<16>(mark, first_) - first_;
+    if (index < frames_.size()) frames_[index].marked = true;
+  }
+  for (std::size_t byte = 0; byte < body.bitmap.size(); ++byte) {
+    for (unsigned bits = body.bitmap[byte]; bits != 0; bits &= bits - 1) {
+      const std::size_t index = delivered - first_ + 8 * byte + std::countr_zero(bits);
+      if (index < frames_.size()) on_received(frames_[index], tally);
+    }
+  }
+  const std::uint64_t echo = wire::widen<32>(body.echo, next_order_);
+  if (body.echo != 0 && echo < next_order_) arrived_order_ = std::max(arrived_order_, echo);
+
+  const auto fresh_duplicates = static_cast<std::int8_t>(body.duplicates - peer_duplicates_);
+  if (fresh_duplicates <= 0) return;
+  peer_duplicates_ = body.duplicates;
+  // Without a resend of ours, it was the network that made the copy.
+  if (unexplained_resends_ == 0) return;
+  unexplained_resends_ -= std::min<std::uint32_t>(unexplained_resends_, fresh_duplicates);
+  on_needless_resend();
+}
+
+void FrameSender::on_received(Frame& frame, Tally& tally) {
+  if (frame.state == State::received) return;
+  if (frame.state == State::lost) {
+    --lost_count_;
+    on_needless_resend();
+  } else {
+    in_flight_ -= frame.cost;
+  }
+  frame.state = State::received;
+  frame.content = {};
+  tally.feedback.delivered_bytes += frame.cost;
+  if (frame.marked) tally.feedback.marked_bytes += frame.cost;
+  // Of a frame sent twice, nobody knows which copy arrived.
+  if (frame.resent) return;
+
+  const Instant now = endpoint_.now();
+  const Duration elapsed = now - frame.sent;
+  const Duration round_trip = tally.hold < elapsed ? elapsed - tally.hold : elapsed;
+  if (frame.order > arrived_order_) {
+    arrived_order_ = frame.order;
+    arrived_round_trip_ = elapsed;
+  }
+  if (tally.hold_known) {
+    tally.feedback.round_trip =
+        std::min(round_trip, tally.feedback.round_trip.value_or(round_trip));
+  }
+  if (frame.ends_turn) {
+    const RoundTrip& usual = peer_.round_trip();
+    const bool slow = tally.hold_known && round_trip > usual.smoothed() + usual.target_delay() / 4;
+    peer_.paths().on_delivered(frame.path, !frame.marked && !slow, now);
+  }
+}
+
+void FrameSender::on_needless_resend() {
+  const Instant now = endpoint_.now();
+  if (now - patience_changed_ < peer_.round_trip().smoothed()) return;
+  patience_ = std::min(patience_ + 1, max_patience);
+  patience_changed_ = now;
+}
+
+FrameSender::Frame* FrameSender::find(const Transmission& transmission) {
+  if (transmission.sequence < first_) return nullptr;
+  Frame& frame = frames_[transmission.sequence - first_];
+  return frame.order == transmission.order ? &frame : nullptr;
+}
+
+std::size_t FrameSender::detect_losses() {
+  if (!has_lost()) lost_.clear();
+  for (; !transmissions_.empty(); transmissions_.pop_front()) {
+    const Frame* frame = find(transmissions_.front());
+    if (frame != nullptr && frame->state == State::in_flight) break;
+  }
+  loss_deadline_ = never;
+  std::size_t count = 0;
+  while (count < transmissions_.size() && transmissions_[count].order <= arrived_order_) ++count;
+  if (count == 0) return 0;
+
+  const Instant now = endpoint_.now();
+  const RoundTrip& usual = peer_.round_trip();
+  if (patience_ > 0 && now - patience_changed_ > round_trips_to_lose_patience * usual.smoothed()) {
+    --patience_;
+    patience_changed_ = now;
+  }
+  if (patience_ == 0) find_overtaken_on_path(count);
+  const Duration allowance = std::max(arrived_round_trip_, usual.smoothed()) +
+                             (patience_ + 1) * (usual.smoothed() / 2 + 2 * usual.variation());
+
+  std::size_t lost_bytes = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    Frame* frame = find(transmissions_[i]);
+    if (frame == nullptr || frame->state != State::in_flight) continue;
+    if (!frame->overtaken_on_path && now < frame->sent + allowance) {
+      loss_deadline_ = std::min(loss_deadline_, frame->sent + allowance);
+      continue;
+    }
+    lost_.push_back(transmissions_[i].sequence);
+    ++lost_count_;
+    frame->state = State::lost;
+    in_flight_ -= frame->cost;
+    lost_bytes += frame->cost;
+    peer_.paths().on_lost(frame->path, usual.smoothed(), now);
+  }
+  return lost_bytes;
+}
+
+// One path keeps its order, so there is no need to wait for a frame that it has skipped.
+void FrameSender::find_overtaken_on_path(std::size_t count) {
+  std::bitset<256> delivered_later;
+  for (std::size_t i = count; i-- > 0;) {
+    Frame* frame = find(transmissions_[i]);
+    if (frame == nullptr) continue;
+    if (frame->state == State::received && !frame->resent) delivered_later[frame->path] = true;
+    frame->overtaken_on_path = delivered_later[frame->path];
+  }
+}
+
+bool FrameSender::on_deadline() {
+  if (endpoint_.now() >= loss_deadline_) {
+    const Feedback feedback{.lost_bytes = detect_losses()};
+    update_charge();
+    peer_.on_feedback(feedback);
+  }
+  if (endpoint_.now() < probe_deadline_) return false;
+  probe_deadline_ = never;
+  return in_flight_ > 0;
+}
+
+std::uint32_t FrameSender::start_probe() {
+  // Zero is "no probe yet" in an echo.
+  if (static_cast<std::uint32_t>(next_order_) == 0) ++next_order_;
+  ++unanswered_probes_;
+  update_charge();
+  restart_probe_timer();
+  return static_cast<std::uint32_t>(next_order_++);
+}
+
+void FrameSender::restart_probe_timer() {
+  const unsigned doublings =
+      std::min(unanswered_probes_ - std::min(unanswered_probes_, probes_before_backoff),
+               max_probe_doublings);
+  const Duration timeout = peer_.round_trip().probe_timeout();
+  const Duration wait =
+      std::min(timeout * (1 << doublings), std::max(timeout, longest_probe_interval));
+  probe_deadline_ = in_flight_ > 0 ? endpoint_.now() + wait : never;
+}
+
+}  // namespace verbline

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "transport/endpoint.hpp"
+#include "wire/offer.hpp"
+
+namespace verbline {
+
+// What two ends have agreed on for extended mode.
+struct Terms {
+  std::uint32_t own_nonce = 0;
+  std::uint32_t peer_nonce = 0;
+  std::uint32_t window_frames = 0;
+  std::uint32_t window_bytes = 0;
+};
+
+// Offers extended mode to the peer of one connection, and answers the peer's offers.
+class Negotiation {
+ public:
+  enum class Outcome : std::uint8_t {
+    nothing,
+    // Both ends know the terms: frames may be sent.
+    agreed,
+    // The peer's queue pair has been reset, so the old terms are void.
+    restarted,
+  };
+
+  explicit Negotiation(Endpoint& endpoint);
+
+  // Known from the peer's offer or its answer. Frames may be accepted from then on.
+  const std::optional<Terms>& terms() const { return terms_; }
+  Instant deadline() const { return next_offer_; }
+
+  // Sends the offer if it is due.
+  void poll();
+  Outcome on_offer(const wire::Offer& offer);
+  // A standard packet shows that the peer is ready, which it may not have been for earlier offers.
+  void on_standard_packet();
+  // A frame shows that the peer got our answer.
+  void on_frame();
+
+ private:
+  void restart();
+  Outcome on_answer(const wire::Offer& answer);
+  void send(wire::Offer offer);
+
+  Endpoint& endpoint_;
+  std::optional<Terms> terms_;
+  std::uint32_t nonce_ = 0;
+  Instant next_offer_;
+  std::uint8_t offers_sent_ = 0;
+  std::uint8_t datagrams_sent_ = 0;
+  bool peer_heard_ = false;
+  bool concluded_ = false;
+};
+
+}  // namespace verbline

@@ -1,0 +1,103 @@
+#include "transport/peer.hpp"
+
+namespace verbline {
+namespace {
+
+// A standard turn ends by asking for an acknowledgement, so it should not be too short.
+constexpr std::size_t least_standard_turn = 16 * 1024;
+// Enough turns in a window for every path of a fabric to get some.
+constexpr std::size_t extended_turns_per_window = 16;
+constexpr std::size_t standard_turns_per_window = 4;
+
+Congestion algorithm_for(Congestion setting, bool extended) {
+  if (setting != Congestion::automatic) return setting;
+  return extended ? Congestion::window : Congestion::dcqcn;
+}
+
+constexpr std::size_t index_of(Lane lane) { return static_cast<std::size_t>(lane); }
+
+}  // namespace
+
+std::shared_ptr<Peer> Peer::share(Environment& environment, const PeerKey& key,
+                                  std::size_t max_window) {
+  if (const auto known = environment.peers.find(key); known != environment.peers.end()) {
+    return known->second.lock();
+  }
+  auto peer = std::make_shared<Peer>(environment, key, max_window);
+  environment.peers.emplace(key, peer);
+  return peer;
+}
+
+Peer::Peer(Environment& environment, const PeerKey& key, std::size_t max_window)
+    : Timer(environment.timers),
+      environment_(environment),
+      key_(key),
+      round_trip_(environment.link.host_jitter),
+      controller_(make_controller(algorithm_for(environment.config.congestion, key.extended),
+                                  round_trip_, max_window)),
+      paths_(environment.link.path_count, environment.entropy.next()) {}
+
+Peer::~Peer() { environment_.peers.erase(key_); }
+
+void Peer::enqueue(Lane lane, ListHook<QueuePair>& hook, bool first) {
+  if (first) {
+    hook.unlink();
+    waiting_[index_of(lane)].push_front(hook);
+  } else {
+    waiting_[index_of(lane)].push_back(hook);
+  }
+  reschedule();
+}
+
+bool Peer::may_send(Lane lane) const {
+  return !waiting_[index_of(lane)].empty() && (lane == Lane::unwindowed || window_open());
+}
+
+Peer::Turn Peer::next_turn() {
+  if (environment_.now < next_send_) return {};
+  const Lane other = last_lane_ == Lane::windowed ? Lane::unwindowed : Lane::windowed;
+  for (const Lane lane : {other, last_lane_}) {
+    if (!may_send(lane)) continue;
+    last_lane_ = lane;
+    return {&waiting_[index_of(lane)].pop_front(), lane};
+  }
+  return {};
+}
+
+std::size_t Peer::turn_bytes() const {
+  const std::size_t batch = environment_.link.batch_bytes;
+  if (key_.extended) return std::min(batch, window() / extended_turns_per_window);
+  return std::min(std::max(batch, least_standard_turn), window() / standard_turns_per_window);
+}
+
+void Peer::reschedule() {
+  if (ready_hook_.linked() || !(may_send(Lane::windowed) || may_send(Lane::unwindowed))) return;
+  if (environment_.now < next_send_) {
+    wake_by(next_send_);
+  } else {
+    environment_.ready_peers.push_back(ready_hook_);
+  }
+}
+
+void Peer::charge(std::size_t& charged, std::size_t in_flight) {
+  const bool freed = in_flight < charged;
+  in_flight_ = in_flight_ - charged + in_flight;
+  charged = in_flight;
+  if (freed) reschedule();
+}
+
+void Peer::on_sent(std::size_t bytes) {
+  const Instant now = environment_.now;
+  const Duration gap = controller_->on_sent(bytes, !window_open(), now);
+  if (gap == Duration::zero()) return;
+  // A sender that was woken late may catch up a little.
+  next_send_ = std::max(next_send_, now - environment_.link.host_jitter / 16) + gap;
+}
+
+void Peer::on_feedback(const Feedback& feedback) {
+  if (feedback.round_trip) round_trip_.add(*feedback.round_trip, environment_.now);
+  controller_->on_feedback(feedback, environment_.now);
+  reschedule();
+}
+
+}  // namespace verbline

@@ -1,0 +1,302 @@
+#include "transport/queue_pair.hpp"
+
+#include <cerrno>
+
+#include "base/failure.hpp"
+#include "transport/extended_channel.hpp"
+#include "transport/standard_channel.hpp"
+
+namespace verbline {
+namespace {
+
+constexpr std::uint8_t default_hop_limit = 64;
+constexpr std::uint16_t partition_mask = 0x7fff;
+// Stands for "too much to keep waiting" in Environment::unsent_cost.
+constexpr std::size_t urgent_cost = std::size_t{1} << 30;
+
+wire::Service service_of(ibv_qp_type type) {
+  switch (type) {
+    case IBV_QPT_RC: return wire::Service::rc;
+    case IBV_QPT_UC: return wire::Service::uc;
+    case IBV_QPT_UD: return wire::Service::ud;
+    case IBV_QPT_XRC_SEND:
+    case IBV_QPT_XRC_RECV: return wire::Service::xrc;
+    default:
+      throw Failure(EOPNOTSUPP, "qp_type {} is not offered; use RC, UC, UD or XRC",
+                    static_cast<int>(type));
+  }
+}
+
+bool has_own_receives(const QueuePairConfig& config) {
+  return config.shared_receives == nullptr && service_of(config.type) != wire::Service::xrc;
+}
+
+// Drops the queues that this type of queue pair does not have.
+QueuePairConfig checked(QueuePairConfig config) {
+  if (!has_own_receives(config)) config.capacity.max_recv_wr = config.capacity.max_recv_sge = 0;
+  if (config.type == IBV_QPT_XRC_RECV) {
+    config.capacity = {};
+  } else if (config.send_completions == nullptr) {
+    throw Failure(EINVAL, "send_cq is null; create a completion queue first");
+  }
+  if (config.receive_completions == nullptr && service_of(config.type) != wire::Service::xrc) {
+    throw Failure(EINVAL, "recv_cq is null; create a completion queue first");
+  }
+  return config;
+}
+
+}  // namespace
+
+QueuePair::QueuePair(Environment& environment, const QueuePairConfig& config, std::uint32_t qpn)
+    : Timer(environment.timers),
+      endpoint_{environment, checked(config), qpn, service_of(config.type)},
+      send_queue_(config.type, endpoint_.config.capacity),
+      receive_queue_({.domain = config.domain,
+                      .depth = endpoint_.config.capacity.max_recv_wr,
+                      .max_segments = endpoint_.config.capacity.max_recv_sge}),
+      requester_(std::in_place, endpoint_, send_queue_),
+      responder_(std::in_place, endpoint_, receive_queue_),
+      ack_hold_(environment.link.host_jitter) {}
+
+QueuePair::~QueuePair() {
+  reset();
+  endpoint_.environment.memory.unbind_from(qpn());
+}
+
+ibv_qp_attr QueuePair::query() const {
+  ibv_qp_attr attributes = endpoint_.attributes;
+  attributes.cur_qp_state = state();
+  attributes.cap = endpoint_.config.capacity;
+  attributes.sq_draining = draining_ ? 1 : 0;
+  if (requester_->fresh_psn() != 0) attributes.sq_psn = wire::narrow(requester_->fresh_psn());
+  if (channel_) attributes.rq_psn = wire::narrow(responder_->expected_psn());
+  return attributes;
+}
+
+Refusal QueuePair::check_send(const ibv_send_wr& request) const {
+  if (state() < IBV_QPS_RTS) {
+    return {EINVAL, "the queue pair is not ready to send; move it to RTS first"};
+  }
+  return send_queue_.check(request);
+}
+
+Refusal QueuePair::post_send(const ibv_send_wr& request) {
+  if (const Refusal refusal = check_send(request)) return refusal;
+  if (send_queue_.full()) {
+    return {ENOMEM, "the send queue is full; wait for completions or raise max_send_wr"};
+  }
+  if (send_queue_.empty()) endpoint_.environment.unsent_cost = urgent_cost;
+  requester_->post(request);
+  if (state() >= IBV_QPS_SQE) requester_->flush();
+  unsettle();
+  return {};
+}
+
+Refusal QueuePair::post_receive(const ibv_recv_wr& request) {
+  if (!has_own_receives(endpoint_.config)) {
+    return {EINVAL, "the queue pair has no receive queue of its own; use ibv_post_srq_recv"};
+  }
+  if (state() == IBV_QPS_RESET) {
+    return {EINVAL, "the queue pair is in RESET; move it to INIT first"};
+  }
+  if (const Refusal refusal = receive_queue_.post(request)) return refusal;
+  if (state() == IBV_QPS_ERR) responder_->flush();
+  return {};
+}
+
+void QueuePair::fail(const char* cause) {
+  endpoint_.fail(cause);
+  unsettle();
+}
+
+void QueuePair::modify(const ibv_qp_attr& next, int mask, const Address& source) {
+  const ibv_qp_state from = state();
+  const ibv_qp_state to = next.qp_state;
+  unsettle();
+  if (to == IBV_QPS_RESET) return reset();
+  if (to == IBV_QPS_ERR) return enter(IBV_QPS_ERR);
+  if (draining_ && to == IBV_QPS_SQD) {
+    throw Failure(EBUSY, "the send queue is still draining; wait for IBV_EVENT_SQ_DRAINED");
+  }
+
+  const ibv_qp_attr before = std::exchange(endpoint_.attributes, next);
+  try {
+    if (to == IBV_QPS_RTR || (mask & IBV_QP_AV) != 0) connect(source);
+  } catch (const std::exception&) {
+    endpoint_.attributes = before;
+    throw;
+  }
+  if (to == IBV_QPS_RTR) responder_->start(wire::first_psn(next.rq_psn));
+  if (from == IBV_QPS_RTR) requester_->start(wire::first_psn(next.sq_psn));
+  draining_ = from == IBV_QPS_RTS && to == IBV_QPS_SQD;
+}
+
+void QueuePair::reset() {
+  use_channel(nullptr);
+  negotiation_.reset();
+  send_queue_.truncate(send_queue_.begin_index());
+  receive_queue_.clear();
+  requester_.emplace(endpoint_, send_queue_);
+  requester_->start(0);
+  responder_.emplace(endpoint_, receive_queue_);
+  endpoint_.attributes = {};
+  endpoint_.established = draining_ = false;
+  const QueuePairConfig& config = endpoint_.config;
+  for (CompletionQueue* completions : {config.send_completions, config.receive_completions}) {
+    if (completions != nullptr) completions->purge(qpn());
+  }
+}
+
+void QueuePair::connect(const Address& source) {
+  if (endpoint_.service != wire::Service::ud) {
+    const ibv_global_route& header = endpoint_.attributes.ah_attr.grh;
+    endpoint_.route = {.source = source,
+                       .destination = Address::from_ipv6(header.dgid.raw),
+                       .flow_label = header.flow_label & 0xfffff,
+                       .traffic_class = static_cast<std::uint8_t>(
+                           (header.traffic_class & ~ecn::mask) | ecn::capable),
+                       .hop_limit = header.hop_limit > 1 ? header.hop_limit : default_hop_limit};
+    endpoint_.mtu = 128U << endpoint_.attributes.path_mtu;
+  }
+  use_standard_mode();
+  if (endpoint_.reliable() && endpoint_.environment.config.extended)
+    negotiation_.emplace(endpoint_);
+}
+
+void QueuePair::use_channel(std::unique_ptr<Channel> channel) {
+  for (ListHook<QueuePair>& hook : turn_hooks_) hook.unlink();
+  ack_hook_.unlink();
+  ack_hold_.on_nothing_held();
+  channel_ = std::move(channel);
+  requester_->on_new_channel(is_extended());
+  responder_->on_new_channel();
+}
+
+void QueuePair::use_standard_mode() {
+  use_channel(std::make_unique<StandardChannel>(endpoint_, *requester_, *responder_));
+}
+
+void QueuePair::use_extended_mode() {
+  use_channel(std::make_unique<ExtendedChannel>(endpoint_, *requester_, *responder_,
+                                                *negotiation_->terms()));
+  endpoint_.count(Counter::extended_connections);
+}
+
+void QueuePair::receive(const InPacket& packet) {
+  if (!channel_) return endpoint_.count(Counter::drop_wrong_state);
+  if ((load_big_endian<std::uint16_t>(&packet.bytes[2]) & partition_mask) != partition_mask) {
+    return endpoint_.count(Counter::drop_wrong_partition);
+  }
+  if (endpoint_.service != wire::Service::ud &&
+      (packet.route.source != endpoint_.route.destination ||
+       packet.route.destination != endpoint_.route.source)) {
+    return endpoint_.count(Counter::drop_wrong_source);
+  }
+  ++endpoint_.counters.packets_received;
+  if (negotiation_ && !is_extended() && !endpoint_.failed()) watch_for_frames(packet);
+  channel_->receive(packet);
+  unsettle();
+}
+
+// The first frame that carries our nonce shows that the peer has switched.
+void QueuePair::watch_for_frames(const InPacket& packet) {
+  if (!wire::is_frame(packet.bytes[0])) return negotiation_->on_standard_packet();
+  const std::optional<Terms>& terms = negotiation_->terms();
+  wire::Frame frame;
+  if (!terms || !wire::parse(packet.bytes, frame) || frame.header.delivered != terms->own_nonce) {
+    return;
+  }
+  use_extended_mode();
+  negotiation_->on_frame();
+}
+
+void QueuePair::on_offer(const wire::Offer& offer, const Route& route) {
+  const std::uint32_t sender = offer.is_answer ? offer.answerer_qpn : offer.asker_qpn;
+  if (!negotiation_ || endpoint_.failed()) return endpoint_.count(Counter::drop_wrong_state);
+  if (route.source != endpoint_.route.destination || sender != endpoint_.attributes.dest_qp_num) {
+    return endpoint_.count(Counter::drop_wrong_source);
+  }
+  const Negotiation::Outcome outcome = negotiation_->on_offer(offer);
+  if (outcome == Negotiation::Outcome::agreed) use_extended_mode();
+  if (outcome == Negotiation::Outcome::restarted) use_standard_mode();
+  unsettle();
+}
+
+void QueuePair::enter(ibv_qp_state error_state) {
+  endpoint_.error_state.reset();
+  if (state() == IBV_QPS_ERR) return;
+  endpoint_.attributes.qp_state = error_state;
+  draining_ = false;
+  requester_->flush();
+  if (error_state != IBV_QPS_ERR) return;
+  negotiation_.reset();
+  responder_->flush();
+  if (endpoint_.config.shared_receives != nullptr) endpoint_.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void QueuePair::settle() {
+  unsettled_hook_.unlink();
+  // Looking for work runs local requests, which can fail too.
+  do {
+    if (endpoint_.error_state) enter(*endpoint_.error_state);
+    if (channel_) schedule();
+  } while (endpoint_.error_state);
+
+  if (draining_ && requester_->drained()) {
+    draining_ = false;
+    if (endpoint_.attributes.en_sqd_async_notify != 0) endpoint_.raise(IBV_EVENT_SQ_DRAINED);
+  }
+}
+
+void QueuePair::schedule() {
+  channel_->settle();
+  for (const Lane lane : {Lane::windowed, Lane::unwindowed}) {
+    if (!channel_->wants_turn(lane)) continue;
+    channel_->peer().enqueue(lane, turn_hooks_[static_cast<std::size_t>(lane)],
+                             channel_->is_recovering());
+  }
+  const AckNeed need = channel_->ack_need();
+  if (need != AckNeed::soon || ack_hook_.linked() || !ack_hold_.keeps(endpoint_.now())) {
+    release_ack();
+  }
+  if (negotiation_) {
+    negotiation_->poll();
+    wake_by(negotiation_->deadline());
+  }
+  wake_by(std::min({requester_->deadline(), channel_->deadline(), ack_hold_.deadline()}));
+}
+
+void QueuePair::take_turn(Lane lane) {
+  const Outbox& outbox = endpoint_.environment.outbox;
+  const std::size_t packets_before = outbox.size();
+  const wire::Psn psn_before = requester_->next_psn();
+  channel_->take_turn(lane);
+  if (requester_->next_psn() != psn_before) ack_hold_.on_request_sent(endpoint_.now());
+  // Out of buffers: asking again at once would spin.
+  if (outbox.size() == packets_before && channel_->wants_turn(lane)) channel_->peer().pause(1ms);
+  settle();
+}
+
+void QueuePair::release_ack() {
+  ack_hold_.on_nothing_held();
+  if (channel_ && channel_->ack_need() != AckNeed::none) {
+    endpoint_.environment.acks_due.push_back(ack_hook_);
+  } else {
+    ack_hook_.unlink();
+  }
+}
+
+void QueuePair::send_ack() {
+  if (channel_->ack_need() != AckNeed::none) channel_->send_ack();
+  release_ack();
+  wake_by(channel_->deadline());
+}
+
+void QueuePair::on_timer(Instant /*now*/) {
+  if (!channel_) return;
+  if (requester_->on_deadline() && !endpoint_.failed()) channel_->on_timeout();
+  channel_->on_deadline();
+  settle();
+}
+
+}  // namespace verbline

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/intrusive_list.hpp"
+#include "base/timer_queue.hpp"
+#include "queue/receive_queue.hpp"
+#include "queue/send_queue.hpp"
+#include "transport/ack_hold.hpp"
+#include "transport/channel.hpp"
+#include "transport/endpoint.hpp"
+#include "transport/negotiation.hpp"
+#include "transport/requester.hpp"
+#include "transport/responder.hpp"
+
+namespace verbline {
+
+// The state machine, and the owner of the parts that do the work. Calls only note what happened;
+// settle() acts on it, once for a whole burst.
+class QueuePair final : private Timer {
+ public:
+  // Throws Failure. Programs get one from Engine::create_queue_pair.
+  QueuePair(Environment& environment, const QueuePairConfig& config, std::uint32_t qpn);
+  ~QueuePair() override;
+
+  std::uint32_t qpn() const { return endpoint_.qpn; }
+  ibv_qp_state state() const { return endpoint_.state(); }
+  const Endpoint& endpoint() const { return endpoint_; }
+  // Null before RTR.
+  Peer* peer() const { return channel_ ? &channel_->peer() : nullptr; }
+  bool is_extended() const { return channel_ && channel_->peer().key().extended; }
+  ibv_qp_attr query() const;
+
+  // Everything but the room in the queue. These three ignore `next`.
+  Refusal check_send(const ibv_send_wr& request) const;
+  Refusal post_send(const ibv_send_wr& request);
+  Refusal post_receive(const ibv_recv_wr& request);
+  std::uint32_t send_room() const { return send_queue_.capacity() - send_queue_.size(); }
+
+  // Moves it to ERR with the next burst. Safe inside a management agent.
+  void fail(const char* cause);
+
+  // The rest is for the engine. `next` comes from checked_change().
+  void modify(const ibv_qp_attr& next, int mask, const Address& source);
+  void receive(const InPacket& packet);
+  void on_offer(const wire::Offer& offer, const Route& route);
+  void settle();
+  void take_turn(Lane lane);
+  // Puts an acknowledgement that was waiting for a reply on the list of those due.
+  void release_ack();
+  void send_ack();
+
+ private:
+  void on_timer(Instant now) override;
+  void unsettle() { endpoint_.environment.unsettled.push_back(unsettled_hook_); }
+  void reset();
+  void connect(const Address& source);
+  void use_channel(std::unique_ptr<Channel> channel);
+  void use_standard_mode();
+  void use_extended_mode();
+  void watch_for_frames(const InPacket& packet);
+  void enter(ibv_qp_state error_state);
+  void schedule();
+
+  Endpoint endpoint_;
+  SendQueue send_queue_;
+  ReceiveQueue receive_queue_;
+  // Always there; optional so that a reset can make them anew.
+  std::optional<Requester> requester_;
+  std::optional<Responder> responder_;
+  std::unique_ptr<Channel> channel_;
+  std::optional<Negotiation> negotiation_;
+  AckHold ack_hold_;
+  bool draining_ = false;
+
+  std::array<ListHook<QueuePair>, 2> turn_hooks_{ListHook<QueuePair>{this},
+                                                 ListHook<QueuePair>{this}};
+  ListHook<QueuePair> unsettled_hook_{this};
+  ListHook<QueuePair> ack_hook_{this};
+};
+
+}  // namespace verbline

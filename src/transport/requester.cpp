@@ -1,0 +1,334 @@
+#include "transport/requester.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "transport/peer.hpp"
+
+namespace verbline {
+namespace {
+
+using wire::Kind;
+using wire::Psn;
+
+// Together these keep everything in flight within half the PSN space.
+constexpr Psn max_psns_in_flight = 1 << 22;
+constexpr std::uint32_t max_packets_per_read = 1 << 20;
+// Nothing holds back a standard responder, so it is asked for no more than a window can bear.
+constexpr std::uint32_t standard_read_bytes = 128 * 1024;
+constexpr std::uint8_t retry_for_ever = 7;
+
+// 4.096 us times 2^timeout, but no less than a software peer may be off its core.
+Duration ack_timeout(std::uint8_t timeout, Duration host_jitter) {
+  return std::max(4096ns * (std::int64_t{1} << timeout), 8 * host_jitter);
+}
+
+// The specification's table: 10 us, 20, 30, 40, 60, 80, 120, ..., with 0 the longest.
+Duration not_ready_delay(unsigned code) {
+  if (code == 1) return 10us;
+  if (code == 0) code = 32;
+  return (code % 2 == 0 ? 10us : 15us) * (1 << code / 2);
+}
+
+ibv_wc_status status_of_nak(std::uint8_t syndrome) {
+  switch (syndrome) {
+    case wire::syndrome::invalid_request: return IBV_WC_REM_INV_REQ_ERR;
+    case wire::syndrome::access_error: return IBV_WC_REM_ACCESS_ERR;
+    case wire::syndrome::operational_error: return IBV_WC_REM_OP_ERR;
+    default: return IBV_WC_BAD_RESP_ERR;
+  }
+}
+
+const char* explain(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_LOC_LEN_ERR: return "a datagram is larger than the MTU; split it";
+    case IBV_WC_LOC_PROT_ERR:
+      return "a send's lkey does not grant its buffer; check the region's range, domain and access";
+    case IBV_WC_MW_BIND_ERR:
+      return "a window could not be bound or invalidated; check its type, state and region";
+    case IBV_WC_REM_INV_REQ_ERR:
+      return "the peer found a request invalid; check its qp_access_flags, MTU and receive sizes";
+    case IBV_WC_REM_ACCESS_ERR:
+      return "the peer refused access; check the rkey, the range and the region's access flags";
+    case IBV_WC_REM_OP_ERR: return "the peer could not use its receive buffer; check its lkey";
+    case IBV_WC_RETRY_EXC_ERR:
+      return "the peer did not answer within retry_cnt timeouts; check that it is running, that "
+             "UDP port 4791 reaches it, and that the path carries packets of path_mtu";
+    case IBV_WC_RNR_RETRY_EXC_ERR:
+      return "the peer had no receive posted; post receives earlier or raise rnr_retry";
+    default: return "a response did not match its request; check that both ends use one path_mtu";
+  }
+}
+
+}  // namespace
+
+void Requester::start(Psn first) {
+  unacked_psn_ = next_psn_ = fresh_psn_ = posted_psn_ = executed_psn_ = first;
+  next_index_ = started_index_ = queue_.end_index();
+}
+
+void Requester::post(const ibv_send_wr& posted) {
+  SendRequest& request = queue_.append(posted);
+  request.first_psn = posted_psn_;
+  request.cost_before = posted_cost_;
+  request.packet_count = request.is_local() ? 0 : endpoint_.packets_for(request.length);
+  request.packet_cost = window_cost(std::min(request.length, endpoint_.mtu));
+  const std::uint64_t cost = std::uint64_t{request.packet_count} * request.packet_cost;
+  posted_psn_ += request.packet_count;
+  posted_cost_ += cost;
+  endpoint_.environment.unsent_cost += cost;
+}
+
+void Requester::flush() {
+  while (!queue_.empty()) complete_oldest(IBV_WC_WR_FLUSH_ERR);
+  start(fresh_psn_);
+  ack_deadline_ = pause_end_ = never;
+}
+
+void Requester::on_new_channel(bool lossless) {
+  lossless_ = lossless;
+  rewind();
+}
+
+std::uint64_t Requester::cost_at(std::uint64_t index, Psn psn) const {
+  if (index == queue_.end_index()) return posted_cost_;
+  const SendRequest& request = queue_[index];
+  return request.cost_before + (psn - request.first_psn) * request.packet_cost;
+}
+
+bool Requester::prepare() {
+  while (next_index_ != queue_.end_index() && !endpoint_.error_state) {
+    SendRequest& request = queue_[next_index_];
+    if (next_index_ == started_index_) {
+      if (!may_start(request)) return false;
+      begin(request);
+    }
+    if (request.status != IBV_WC_SUCCESS) {
+      retire();
+      return false;
+    }
+    if (!request.is_local()) {
+      const bool too_many_reads =
+          request.awaits_data() &&
+          reads_in_flight_ >= std::max<std::uint8_t>(endpoint_.attributes.max_rd_atomic, 1);
+      return !too_many_reads && pause_end_ == never && (!cautious_ || idle()) &&
+             next_psn_ - unacked_psn_ < max_psns_in_flight;
+    }
+    ++next_index_;
+    retire();
+  }
+  return false;
+}
+
+bool Requester::may_start(const SendRequest& request) const {
+  if (endpoint_.state() != IBV_QPS_RTS) return false;
+  if (!request.has(IBV_SEND_FENCE)) return true;
+  return request.is_local() ? idle() : reads_in_flight_ == 0;
+}
+
+// Runs once for a request, however often it is sent.
+void Requester::begin(SendRequest& request) {
+  ++started_index_;
+  MemoryTable& memory = endpoint_.environment.memory;
+  const Domain domain = endpoint_.config.domain;
+  if (request.is_local()) {
+    const auto* binding = std::get_if<WindowBinding>(&request.target);
+    const bool done = binding != nullptr ? memory.bind(domain, endpoint_.qpn, *binding)
+                                         : memory.invalidate(domain, request.immediate);
+    if (!done) request.status = IBV_WC_MW_BIND_ERR;
+  } else if (endpoint_.service == wire::Service::ud && request.packet_count > 1) {
+    request.status = IBV_WC_LOC_LEN_ERR;
+  } else if (!buffer_of(endpoint_, request)
+                  .allows(request.fetches() ? IBV_ACCESS_LOCAL_WRITE : 0)) {
+    request.status = IBV_WC_LOC_PROT_ERR;
+  } else if (request.kind == Kind::read) {
+    request.packets_per_read =
+        lossless_ ? max_packets_per_read : standard_read_bytes / endpoint_.mtu;
+  }
+}
+
+RequestRef Requester::take() {
+  const SendRequest& request = queue_[next_index_];
+  const RequestRef ref{next_index_, static_cast<std::uint32_t>(next_psn_ - request.first_psn)};
+  if (next_psn_ < fresh_psn_) endpoint_.count_resend();
+  endpoint_.count(Counter::request_packets);
+  next_psn_ += psn_span(request, ref.offset);
+  fresh_psn_ = std::max(fresh_psn_, next_psn_);
+  if (next_psn_ == request.end_psn()) ++next_index_;
+  if (request.awaits_data()) ++reads_in_flight_;
+  if (ack_deadline_ == never) restart_timer();
+  return ref;
+}
+
+bool Requester::cut(RequestRef ref, RequestPacket& packet) {
+  if (ref.index < queue_.begin_index()) return false;
+  SendRequest& request = queue_[ref.index];
+  if (request.status == IBV_WC_SUCCESS && !cut_packet(endpoint_, request, ref.offset, packet)) {
+    request.status = IBV_WC_LOC_PROT_ERR;
+  }
+  const bool good = request.status == IBV_WC_SUCCESS;
+  if (good && !endpoint_.reliable()) executed_psn_ = next_psn_;
+  if (!good || !endpoint_.reliable()) retire();
+  return good;
+}
+
+// Completes requests from the oldest on, as far as is known to be done.
+void Requester::retire() {
+  const Psn before = unacked_psn_;
+  while (!drained() && !endpoint_.error_state) {
+    const SendRequest& oldest = queue_.front();
+    if (oldest.status != IBV_WC_SUCCESS) return fail_oldest(oldest.status);
+    if (!oldest.awaits_data()) {
+      unacked_psn_ = std::clamp(executed_psn_, unacked_psn_, oldest.end_psn());
+    }
+    if (unacked_psn_ < oldest.end_psn()) break;
+    complete_oldest(IBV_WC_SUCCESS);
+  }
+  // After going back, acknowledgements of the first attempt may overtake the second.
+  next_index_ = std::max(next_index_, queue_.begin_index());
+  next_psn_ = std::max(next_psn_, unacked_psn_);
+  if (unacked_psn_ != before) on_progress();
+}
+
+void Requester::complete_oldest(ibv_wc_status status) {
+  const SendRequest& oldest = queue_.front();
+  queue_.pop_front();
+  if (status == IBV_WC_SUCCESS && !oldest.has(IBV_SEND_SIGNALED) && !endpoint_.config.signal_all) {
+    return;
+  }
+  endpoint_.complete(*endpoint_.config.send_completions, {.wr_id = oldest.id,
+                                                          .status = status,
+                                                          .opcode = oldest.completion_opcode(),
+                                                          .byte_len = oldest.length});
+}
+
+void Requester::fail_oldest(ibv_wc_status status) {
+  endpoint_.fail(explain(status), endpoint_.reliable() ? IBV_QPS_ERR : IBV_QPS_SQE);
+  complete_oldest(status);
+  flush();
+}
+
+void Requester::on_progress() {
+  not_ready_retries_ = 0;
+  rewound_ = cautious_ = false;
+  on_sign_of_life();
+}
+
+void Requester::on_sign_of_life() {
+  timeouts_ = 0;
+  restart_timer();
+}
+
+void Requester::restart_timer() {
+  const std::uint8_t timeout = endpoint_.attributes.timeout;
+  ack_deadline_ =
+      idle() || timeout == 0
+          ? never
+          : endpoint_.now() + ack_timeout(timeout, endpoint_.environment.link.host_jitter);
+}
+
+void Requester::on_executed(std::uint32_t on_wire) {
+  const Psn psn = wire::widen(on_wire, unacked_psn_);
+  if (psn <= executed_psn_ || psn > fresh_psn_) return;
+  executed_psn_ = psn;
+  retire();
+}
+
+void Requester::on_response(const wire::Packet& packet) {
+  const wire::Headers& headers = packet.headers;
+  const Psn psn = wire::widen(headers.psn, unacked_psn_);
+  if (psn < unacked_psn_ || psn >= fresh_psn_) return endpoint_.count(Counter::duplicate_packets);
+
+  // Any response acknowledges all that came before it.
+  const bool bare = headers.info().kind == Kind::acknowledge;
+  const bool is_ack = bare && wire::syndrome::is_ack(headers.syndrome);
+  executed_psn_ = std::max(executed_psn_, is_ack ? psn + 1 : psn);
+  retire();
+  if (endpoint_.error_state || unacked_psn_ > psn) return;
+
+  if (bare && !is_ack) {
+    on_nak(headers.syndrome, psn);
+  } else if (is_ack || unacked_psn_ < psn) {
+    on_gap();
+  } else {
+    on_data(packet);
+  }
+}
+
+// The response that the oldest request is waiting for.
+void Requester::on_data(const wire::Packet& packet) {
+  const SendRequest& request = queue_.front();
+  const auto offset = static_cast<std::uint32_t>(unacked_psn_ - request.first_psn);
+  const std::uint64_t done = std::uint64_t{offset} * endpoint_.mtu;
+  const bool is_atomic = request.kind == Kind::compare_swap || request.kind == Kind::fetch_add;
+  const std::uint64_t size = request.kind == Kind::read
+                                 ? std::min<std::uint64_t>(request.length - done, endpoint_.mtu)
+                                 : 0;
+  const Kind expected = is_atomic ? Kind::atomic_acknowledge : Kind::read_response;
+  if (!request.awaits_data() || packet.headers.info().kind != expected ||
+      packet.payload.size() != size) {
+    return fail_oldest(IBV_WC_BAD_RESP_ERR);
+  }
+  const Bytes original{reinterpret_cast<const std::uint8_t*>(&packet.headers.operand), 8};
+  if (!buffer_of(endpoint_, request).scatter(done, is_atomic ? original : packet.payload)) {
+    return fail_oldest(IBV_WC_LOC_PROT_ERR);
+  }
+  const bool ends_part = psn_span(request, offset) == 1;
+  if (ends_part && !idle()) --reads_in_flight_;
+  ++unacked_psn_;
+  retire();
+  on_progress();
+}
+
+void Requester::on_nak(std::uint8_t syndrome, Psn psn) {
+  if (wire::syndrome::is_not_ready(syndrome)) return on_not_ready(syndrome);
+  if (wire::syndrome::is_fatal(syndrome) && psn < queue_.front().end_psn()) {
+    return fail_oldest(status_of_nak(syndrome));
+  }
+  on_gap();
+}
+
+void Requester::on_not_ready(std::uint8_t syndrome) {
+  if (pause_end_ != never) return;
+  const std::uint8_t allowed = endpoint_.attributes.rnr_retry;
+  if (allowed != retry_for_ever && not_ready_retries_++ >= allowed) {
+    return fail_oldest(IBV_WC_RNR_RETRY_EXC_ERR);
+  }
+  rewind();
+  timeouts_ = 0;
+  cautious_ = true;
+  pause_end_ = endpoint_.now() + not_ready_delay(syndrome & 0x1f);
+}
+
+void Requester::on_gap() {
+  if (rewound_ || lossless_) return;
+  ++loss_count_;
+  rewind();
+  rewound_ = true;
+}
+
+void Requester::rewind() {
+  next_index_ = queue_.begin_index();
+  next_psn_ = unacked_psn_;
+  reads_in_flight_ = 0;
+  ack_deadline_ = never;
+}
+
+bool Requester::on_deadline() {
+  if (endpoint_.now() >= pause_end_) pause_end_ = never;
+  if (endpoint_.now() < ack_deadline_) return false;
+  endpoint_.count(Counter::timeouts);
+  if (timeouts_++ >= endpoint_.attributes.retry_cnt) {
+    fail_oldest(IBV_WC_RETRY_EXC_ERR);
+  } else if (lossless_) {
+    restart_timer();
+  } else {
+    ++loss_count_;
+    rewind();
+    rewound_ = cautious_ = true;
+  }
+  return true;
+}
+
+}  // namespace verbline

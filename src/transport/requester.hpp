@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "queue/send_queue.hpp"
+#include "transport/endpoint.hpp"
+#include "transport/request_packet.hpp"
+#include "wire/psn.hpp"
+
+namespace verbline {
+
+// Names one packet of one work request, so that it can be cut again.
+struct RequestRef {
+  std::uint64_t index = 0;
+  std::uint32_t offset = 0;
+};
+
+// The sending half of a queue pair: cuts work requests into packets, matches responses to them,
+// and completes them in order. It recovers by going back N; on a lossless channel it never has to.
+class Requester {
+ public:
+  Requester(Endpoint& endpoint, SendQueue& queue) : endpoint_(endpoint), queue_(queue) {}
+
+  // At RTS, and when leaving SQE.
+  void start(wire::Psn first);
+  void post(const ibv_send_wr& request);
+  // Completes all that is queued, as flushed.
+  void flush();
+  // The channel has changed: whatever is unacknowledged is sent again.
+  void on_new_channel(bool lossless);
+
+  // Runs the local work that is due, and says whether a packet may be sent.
+  bool prepare();
+  // After prepare(): the next packet, which now counts as sent.
+  RequestRef take();
+  const SendRequest& request(RequestRef ref) const { return queue_[ref.index]; }
+  // False if the request has completed or failed since it was taken, or fails now.
+  [[nodiscard]] bool cut(RequestRef ref, RequestPacket& packet);
+
+  void on_response(const wire::Packet& packet);
+  // The responder has executed all requests before this PSN.
+  void on_executed(std::uint32_t psn);
+  // The channel knows that the peer is alive and the requests are getting through.
+  void on_sign_of_life();
+  Instant deadline() const { return std::min(ack_deadline_, pause_end_); }
+  // True if the acknowledgement timeout ran out.
+  bool on_deadline();
+
+  bool idle() const { return next_psn_ == unacked_psn_; }
+  bool drained() const { return queue_.begin_index() >= started_index_; }
+  wire::Psn next_psn() const { return next_psn_; }
+  wire::Psn unacked_psn() const { return unacked_psn_; }
+  // The first PSN that has never been sent.
+  wire::Psn fresh_psn() const { return fresh_psn_; }
+  std::uint64_t acknowledged_cost() const { return cost_at(queue_.begin_index(), unacked_psn_); }
+  std::size_t cost_in_flight() const {
+    return cost_at(next_index_, next_psn_) - acknowledged_cost();
+  }
+  // Grows whenever loss makes it go back.
+  std::uint32_t loss_count() const { return loss_count_; }
+
+ private:
+  std::uint64_t cost_at(std::uint64_t index, wire::Psn psn) const;
+  bool may_start(const SendRequest& request) const;
+  void begin(SendRequest& request);
+  void retire();
+  void complete_oldest(ibv_wc_status status);
+  void fail_oldest(ibv_wc_status status);
+  void on_progress();
+  void on_data(const wire::Packet& packet);
+  void on_nak(std::uint8_t syndrome, wire::Psn psn);
+  void on_not_ready(std::uint8_t syndrome);
+  void on_gap();
+  void rewind();
+  void restart_timer();
+
+  Endpoint& endpoint_;
+  SendQueue& queue_;
+
+  // unacked_psn_ <= next_psn_ <= fresh_psn_ <= posted_psn_
+  wire::Psn unacked_psn_ = 0;
+  wire::Psn next_psn_ = 0;
+  wire::Psn fresh_psn_ = 0;
+  wire::Psn posted_psn_ = 0;
+  // Runs ahead of unacked_psn_ while a READ or atomic response is missing.
+  wire::Psn executed_psn_ = 0;
+  // The request that next_psn_ is in, and the first that has never been begun.
+  std::uint64_t next_index_ = 0;
+  std::uint64_t started_index_ = 0;
+  std::uint64_t posted_cost_ = 0;
+
+  Instant ack_deadline_ = never;
+  Instant pause_end_ = never;
+  std::uint32_t loss_count_ = 0;
+  std::uint8_t reads_in_flight_ = 0;
+  std::uint8_t timeouts_ = 0;
+  std::uint8_t not_ready_retries_ = 0;
+  bool lossless_ = false;
+  // Has gone back already for the present gap.
+  bool rewound_ = false;
+  // The responder is silent or not ready, so one packet at a time until it moves.
+  bool cautious_ = false;
+};
+
+}  // namespace verbline

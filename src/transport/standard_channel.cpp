@@ -1,0 +1,175 @@
+#include "transport/standard_channel.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace verbline {
+namespace {
+
+// A standard peer does not say what it can hold, and going back N resends all of it.
+constexpr std::size_t max_standard_window = 1024 * 1024;
+constexpr Duration notification_interval = 50us;
+constexpr std::array<std::uint8_t, 16> notification_payload{};
+
+std::shared_ptr<Peer> peer_of(const Endpoint& endpoint) {
+  Environment& environment = endpoint.environment;
+  const PeerKey key{.local = endpoint.route.source,
+                    .remote = endpoint.route.destination,
+                    .qpn_block = static_cast<std::uint8_t>(endpoint.attributes.dest_qp_num >> 16)};
+  return Peer::share(environment, key,
+                     std::min(environment.link.receive_window_bytes, max_standard_window));
+}
+
+}  // namespace
+
+StandardChannel::StandardChannel(Endpoint& endpoint, Requester& requester, Responder& responder)
+    : Channel(endpoint, requester, responder, peer_of(endpoint)),
+      route_(endpoint.route),
+      acknowledged_cost_(requester.acknowledged_cost()),
+      loss_count_(requester.loss_count()) {
+  route_.path = static_cast<std::uint8_t>(endpoint.qpn % endpoint.environment.link.path_count);
+}
+
+void StandardChannel::receive(const InPacket& raw) {
+  if (endpoint_.failed()) return endpoint_.count(Counter::drop_wrong_state);
+  if (wire::is_frame(raw.bytes[0])) return endpoint_.count(Counter::drop_wrong_mode);
+  wire::Packet packet;
+  if (!wire::parse(raw.bytes, packet)) return endpoint_.count(Counter::drop_malformed);
+
+  const wire::OpcodeInfo info = packet.headers.info();
+  if (endpoint_.service == wire::Service::ud) {
+    if (!info.is(wire::has_deth)) return endpoint_.count(Counter::drop_wrong_service);
+    endpoint_.counters.bytes_received += packet.payload.size();
+    return responder_.on_datagram(packet, raw);
+  }
+  if (info.kind == wire::Kind::congestion_notification) {
+    endpoint_.count(Counter::notifications_received);
+    return peer_->on_notification();
+  }
+  if (raw.route.congested() && info.kind != wire::Kind::acknowledge) on_mark();
+  if (info.is_request()) ++unacknowledged_packets_;
+  deliver(packet);
+}
+
+void StandardChannel::on_mark() {
+  endpoint_.count(Counter::marked_packets);
+  if (endpoint_.now() < next_notification_) return;
+  next_notification_ = endpoint_.now() + notification_interval;
+  notification_due_ = true;
+}
+
+void StandardChannel::settle() {
+  if (!endpoint_.reliable()) return;
+  const std::uint64_t acknowledged = requester_.acknowledged_cost();
+  Feedback feedback{.delivered_bytes =
+                        acknowledged - std::exchange(acknowledged_cost_, acknowledged)};
+  if (std::exchange(loss_count_, requester_.loss_count()) != requester_.loss_count()) {
+    feedback.lost_bytes = endpoint_.mtu;
+  }
+  if (timed_ && requester_.unacked_psn() > timed_->psn) {
+    feedback.round_trip = endpoint_.now() - std::exchange(timed_, std::nullopt)->sent;
+  }
+  // A packet that will be sent twice times nothing.
+  if (timed_ && requester_.next_psn() <= timed_->psn) timed_.reset();
+  peer_->charge(charged_, requester_.cost_in_flight());
+  if ((feedback.delivered_bytes > 0 || feedback.lost_bytes > 0) && !endpoint_.failed()) {
+    peer_->on_feedback(feedback);
+  }
+}
+
+bool StandardChannel::wants_turn(Lane lane) {
+  if (!endpoint_.reliable()) return lane == Lane::unwindowed && requester_.prepare();
+  return lane == Lane::windowed ? requester_.prepare() : responder_.has_response();
+}
+
+void StandardChannel::take_turn(Lane lane) {
+  const std::size_t first = endpoint_.environment.outbox.size();
+  const bool responds = lane == Lane::unwindowed && endpoint_.reliable();
+  const std::size_t sent = responds ? send_responses() : send_requests();
+  settle();
+  peer_->paths().on_sent(route_.path, endpoint_.environment.outbox.size() - first);
+  peer_->on_sent(sent);
+}
+
+std::size_t StandardChannel::send_requests() {
+  Outbox& outbox = endpoint_.environment.outbox;
+  const std::size_t turn_bytes = peer_->turn_bytes();
+  std::size_t sent = 0;
+  for (bool more = requester_.prepare(); more;) {
+    const wire::Psn psn = requester_.next_psn();
+    const bool fresh = psn == requester_.fresh_psn();
+    const RequestRef ref = requester_.take();
+    const SendRequest& request = requester_.request(ref);
+    RequestPacket packet;
+    if (!requester_.cut(ref, packet)) break;
+
+    const auto* datagram = std::get_if<DatagramTarget>(&request.target);
+    OutPacket& out = outbox.add(datagram != nullptr ? datagram->route : route_, packet.piece_count,
+                                packet.payload_size);
+    out.route.path = route_.path;
+    // A READ request is small, but its responses fill the window.
+    const std::size_t cost = (requester_.next_psn() - psn) * request.packet_cost;
+    sent += request.kind == wire::Kind::read ? window_cost(0) : cost;
+    more = turn_continues(sent, cost, turn_bytes) && cost <= turn_bytes / 2 && requester_.prepare();
+    if (!more && endpoint_.reliable()) {
+      packet.headers.ack_request = true;
+      if (fresh && !timed_) timed_ = {psn, endpoint_.now()};
+    }
+    out.header_size = static_cast<std::uint32_t>(
+        wire::write(packet.headers, out.payload_size, out.header.data()));
+    endpoint_.count_sent(out);
+  }
+  return sent;
+}
+
+std::size_t StandardChannel::send_responses() {
+  const std::size_t turn_bytes = peer_->turn_bytes();
+  std::size_t sent = 0;
+  for (bool more = responder_.has_response(); more;) {
+    std::optional<Response> response = responder_.take_response();
+    if (!response) break;
+    endpoint_.count(Counter::response_packets);
+    send(response->headers(endpoint_), response->payload());
+    endpoint_.environment.outbox.keep(std::move(response->data));
+    const std::size_t cost = window_cost(response->size);
+    sent += cost;
+    more = turn_continues(sent, cost, turn_bytes) && responder_.has_response();
+  }
+  unacknowledged_packets_ = 0;
+  return sent;
+}
+
+void StandardChannel::send(const wire::Headers& headers, Bytes payload) {
+  OutPacket& out = endpoint_.environment.outbox.add(route_, payload);
+  out.header_size =
+      static_cast<std::uint32_t>(wire::write(headers, payload.size(), out.header.data()));
+  endpoint_.count_sent(out);
+}
+
+AckNeed StandardChannel::ack_need() const {
+  if (notification_due_) return AckNeed::now;
+  if (!responder_.owes_ack()) return AckNeed::none;
+  return unacknowledged_packets_ <= max_held_packets ? AckNeed::soon : AckNeed::now;
+}
+
+void StandardChannel::send_ack() {
+  if (std::exchange(notification_due_, false)) {
+    endpoint_.count(Counter::notifications_sent);
+    return send({.opcode = wire::congestion_notification_opcode,
+                 .migrated = false,
+                 .backward_congestion = true,
+                 .destination_qpn = endpoint_.attributes.dest_qp_num},
+                notification_payload);
+  }
+  endpoint_.count(Counter::acks_sent);
+  unacknowledged_packets_ = 0;
+  send(responder_.take_ack().headers(endpoint_), {});
+}
+
+// Nothing is in flight any more, so a new path cannot reorder.
+void StandardChannel::on_timeout() {
+  peer_->paths().change_steady(endpoint_.now());
+  route_.path = peer_->paths().steady();
+}
+
+}  // namespace verbline
