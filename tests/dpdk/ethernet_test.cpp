@@ -352,6 +352,11 @@ TEST(PortPlan, SuppliesOnlyWhatIsMissing) {
   EXPECT_EQ(eal_line("-a3b:00.0 --huge-dir '/a b'", false), "-a 3b:00.0 --huge-dir /a b ");
 }
 
+TEST(PortPlan, NamesAPciDeviceAsTheEalDoes) {
+  EXPECT_EQ(dpdk::plan_port("-a 3B:00.0,Key=Value", 0, true).devices.at(0),
+            "0000:3b:00.0,Key=Value");
+}
+
 TEST(PortPlan, SizesMemifForFullPayloadsOrReportsLess) {
   const dpdk::PortPlan plan = dpdk::plan_port("--vdev=net_memif,role=server", 0, false);
   EXPECT_GE(plan.mtu, wire::max_payload_size + wire::max_overhead);

@@ -47,6 +47,15 @@ std::string take_value(const Words& words, std::size_t& index, std::string_view 
   return value;
 }
 
+// The EAL takes a PCI address in any form when it starts, but later only in the one that it prints.
+std::string with_full_pci_address(std::string device) {
+  const std::string name = device_name(device);
+  if (name.find_first_not_of("0123456789abcdefABCDEF:.") != std::string::npos) return device;
+  for (std::size_t i = 0; i < name.size(); ++i)
+    device[i] = static_cast<char>(std::tolower(name[i]));
+  return std::ranges::count(name, ':') == 1 ? "0000:" + device : device;
+}
+
 // The EAL would print its usage and exit.
 bool asks_for_help(std::string_view word) {
   const bool abbreviated = word.size() > 2 && std::string_view("--help").starts_with(word);
@@ -74,7 +83,8 @@ void sort_words(const Words& words, PortPlan& plan) {
     }
   }
   plan.probes_bus = !allowed.empty() || has_any(words, {"-b", "--block"});
-  if (plan.devices.empty() && !allowed.empty()) plan.devices.push_back(allowed.front());
+  if (plan.devices.empty() && !allowed.empty())
+    plan.devices.push_back(with_full_pci_address(allowed.front()));
 }
 
 // One lcore that may run wherever the caller may: no worker threads, and no pinned helper threads.

@@ -8,7 +8,6 @@
 
 #include <algorithm>
 #include <bitset>
-#include <cctype>
 #include <cerrno>
 #include <optional>
 #include <ranges>
@@ -26,26 +25,17 @@ constexpr std::uint16_t xdp_descriptors = 2048;
 std::bitset<RTE_MAX_ETHPORTS> ports_in_use;
 unsigned serial_number = 0;
 
-// A PCI address may be written without its domain, and in capitals.
-bool is_named(const char* actual, std::string name) {
-  if (name == actual) return true;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
-  return name == actual || "0000:" + name == actual;
-}
-
 // The first port of a device, or with no name, the first that nobody has set up.
 std::optional<std::uint16_t> find_port(const std::string& name) {
   for (std::uint16_t id = 0; id < RTE_MAX_ETHPORTS; ++id) {
     if (rte_eth_find_next_owned_by(id, RTE_ETH_DEV_NO_OWNER) != id) continue;
     rte_eth_dev_info info{};
-    std::array<char, RTE_ETH_NAME_MAX_LEN> port_name{};
-    if (rte_eth_dev_info_get(id, &info) != 0) continue;
-    if (name.empty() ? info.nb_rx_queues == 0 && !ports_in_use[id]
-                     : rte_eth_dev_get_name_by_port(id, port_name.data()) == 0 &&
-                           (is_named(port_name.data(), name) ||
-                            std::string_view(port_name.data()).starts_with(name + "_"))) {
-      return id;
-    }
+    std::array<char, RTE_ETH_NAME_MAX_LEN> text{};
+    if (rte_eth_dev_info_get(id, &info) != 0 || rte_eth_dev_get_name_by_port(id, text.data()) != 0)
+      continue;
+    const std::string_view port_name = text.data();
+    const bool is_free = info.nb_rx_queues == 0 && !ports_in_use[id];
+    if (name.empty() ? is_free : port_name == name || port_name.starts_with(name + "_")) return id;
   }
   return std::nullopt;
 }

@@ -19,6 +19,7 @@ constexpr Duration backlog_retry = 20us;
 constexpr Duration stuck_limit = 100ms;
 // An interrupt costs more than polling for this long.
 constexpr Duration poll_before_interrupt = 50us;
+constexpr Duration longest_nap = 1ms;
 // The pools are ours alone, and one thread at a time uses them, so one cache serves all threads.
 constexpr unsigned cache_lcore = 0;
 
@@ -119,8 +120,7 @@ std::size_t EthdevPort::poll_queue() {
 // polls.
 void EthdevPort::update_interrupt(Instant now) {
   if (received_count_ == 0 && now - last_frame_ >= poll_before_interrupt) {
-    std::uint64_t events = 0;
-    const bool fired = read(parts_.device->interrupt(), &events, sizeof events) > 0;
+    const bool fired = take_interrupt();
     if (interrupt_armed_ && !fired) return;
     interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, 0) == 0;
     // A frame that came just before raises none.
@@ -128,7 +128,14 @@ void EthdevPort::update_interrupt(Instant now) {
   }
   if (received_count_ == 0) return;
   last_frame_ = now;
-  if (std::exchange(interrupt_armed_, false)) rte_eth_dev_rx_intr_disable(id_, 0);
+  if (!std::exchange(interrupt_armed_, false)) return;
+  interrupt_works_ |= take_interrupt();
+  rte_eth_dev_rx_intr_disable(id_, 0);
+}
+
+bool EthdevPort::take_interrupt() const {
+  std::uint64_t events = 0;
+  return read(parts_.device->interrupt(), &events, sizeof events) > 0;
 }
 
 std::uint8_t* EthdevPort::append(std::size_t size) {
@@ -190,8 +197,13 @@ int EthdevPort::descriptor() const {
 }
 
 Instant EthdevPort::deadline() const {
-  if (parts_.device->interrupt() >= 0 && !interrupt_armed_) return last_now_;
-  return backlog_count_ > 0 ? last_now_ + backlog_retry : never;
+  const bool has_interrupt = parts_.device->interrupt() >= 0;
+  if (has_interrupt && !interrupt_armed_) return last_now_;
+  if (backlog_count_ > 0) return last_now_ + backlog_retry;
+  // Some drivers offer an interrupt that never fires, so keep looking until a frame has raised one.
+  if (has_interrupt && !interrupt_works_)
+    return last_now_ + std::min((last_now_ - last_frame_) / 8, longest_nap);
+  return never;
 }
 
 }  // namespace verbline::dpdk

@@ -45,6 +45,7 @@ class EthdevPort final : public ethernet::Port {
  private:
   std::size_t poll_queue();
   void update_interrupt(Instant now);
+  bool take_interrupt() const;
   bool transmit();
   void drop_backlog();
 
@@ -67,6 +68,7 @@ class EthdevPort final : public ethernet::Port {
   Instant stuck_since_ = never;
   Instant last_frame_{};
   bool interrupt_armed_ = false;
+  bool interrupt_works_ = false;
   ethernet::PortDrops drops_;
   std::uint64_t missed_ = 0;
 };
