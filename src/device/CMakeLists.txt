@@ -1,6 +1,8 @@
 verbline_layer(device SOURCES
   address_table.cpp
+  device.cpp
   host_network.cpp
+  open_link.cpp
   progress.cpp
   settings.cpp
-  DEPENDS verbline_engine Threads::Threads)
+  DEPENDS verbline_cm verbline_engine Threads::Threads)

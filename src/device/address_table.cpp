@@ -105,6 +105,11 @@ std::optional<LocalAddress> AddressTable::look_up(Field field, const Value& valu
   return entry_with(entries_, field, value);
 }
 
+std::uint32_t AddressTable::active_mtu() {
+  const std::lock_guard lock(mutex_);
+  return entries_.empty() ? LocalAddress().path_mtu() : entries_[0].path_mtu();
+}
+
 std::optional<LocalAddress> AddressTable::source_for(const Address& destination) {
   if (follows_host_ && !destination.is_link_local() && !destination.is_multicast()) {
     const auto routed = host_network::route_source(destination);

@@ -43,6 +43,8 @@ class AddressTable {
   std::vector<LocalAddress> entries();
   std::optional<LocalAddress> at(std::size_t gid_index);
   std::optional<LocalAddress> find(const Address& address);
+  // The path MTU of the first address.
+  std::uint32_t active_mtu();
   // Where packets for `destination` should come from; nothing if no route or address fits.
   std::optional<LocalAddress> source_for(const Address& destination);
 

@@ -105,8 +105,8 @@ void parse_gateways(std::string_view text, Settings& settings) {
 
 void parse_link(std::string_view text, Settings& settings) {
   using enum Settings::LinkKind;
-  settings.link =
-      parse_choice<Settings::LinkKind>(text, {{"auto", automatic}, {"udp", udp}, {"dpdk", dpdk}});
+  settings.link = parse_choice<Settings::LinkKind>(
+      text, {{"auto", automatic}, {"udp", udp}, {"dpdk", dpdk}, {"switch", via_switch}});
 }
 
 void parse_mode(std::string_view text, Settings& settings) {
@@ -149,11 +149,14 @@ constexpr SettingInfo devices_setting{
     "devices", "all|real|soft", "Which devices programs see (all: real NICs first)", parse_devices};
 
 constexpr auto table = std::to_array<SettingInfo>({
-    {"link", "auto|udp|dpdk", "How packets travel (auto: udp, unless --dpdk is given)", parse_link},
+    {"link", "auto|udp|dpdk|switch", "How packets travel (auto: udp, or what other options imply)",
+     parse_link},
     {"addr", "ADDR[/LEN],...", "The device's addresses (default: the host's)", parse_addresses},
     {"gateway", "ADDR,...", "DPDK: the router to other subnets", parse_gateways},
     {"dpdk", "'EAL ARGS'", "Use DPDK, started with these arguments",
      [](std::string_view text, Settings& settings) { settings.dpdk_arguments = text; }},
+    {"switch", "NAME", "Use the DPDK port of the 'verbline switch' with this name",
+     [](std::string_view text, Settings& settings) { settings.switch_name = text; }},
     {"vlan", "ID", "DPDK: tag frames with this VLAN", parse_vlan},
     {"mtu", "BYTES", "DPDK: the IP MTU (default: the port's)", parse_mtu},
     {"mode", "auto|standard", "standard: plain RoCEv2, even to a Verbline peer", parse_mode},
@@ -181,8 +184,11 @@ void read_variable(const SettingInfo& setting, Settings& settings) {
 }
 
 void check_combination(const Settings& settings) {
-  if (settings.link == Settings::LinkKind::udp && !settings.dpdk_arguments.empty()) {
-    throw Failure(EINVAL, "--dpdk (VERBLINE_DPDK) contradicts --link udp; drop one of them");
+  const bool udp = settings.link == Settings::LinkKind::udp;
+  if (udp + settings.uses_dpdk() + settings.uses_switch() > 1) {
+    throw Failure(EINVAL,
+                  "one of --link, --dpdk and --switch (or their VERBLINE_ variables) contradicts "
+                  "another; choose one link");
   }
   if (settings.uses_dpdk() && settings.addresses.empty()) {
     throw Failure(EINVAL,
@@ -194,7 +200,7 @@ void check_combination(const Settings& settings) {
                                                      : nullptr;
   if (dpdk_only && !settings.uses_dpdk()) {
     throw Failure(EINVAL,
-                  "--{} is for the DPDK link, as UDP follows the host's network settings; "
+                  "--{} is for the DPDK link only; "
                   "drop it, or add --dpdk",
                   dpdk_only);
   }

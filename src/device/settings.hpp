@@ -16,7 +16,7 @@
 namespace verbline {
 
 struct Settings {
-  enum class LinkKind { automatic, udp, dpdk };
+  enum class LinkKind { automatic, udp, dpdk, via_switch };
   enum class Mode { automatic, standard };
   // Which devices programs see. With `all`, real ones come first and win a shared address.
   enum class Devices { all, real, soft };
@@ -26,6 +26,7 @@ struct Settings {
   std::vector<InterfaceAddress> addresses;
   std::vector<Address> gateways;
   std::string dpdk_arguments;
+  std::string switch_name;
   std::uint16_t vlan = 0;
   std::size_t mtu = 0;
   Mode mode = Mode::automatic;
@@ -38,6 +39,7 @@ struct Settings {
   Devices devices = Devices::all;
 
   bool uses_dpdk() const { return link == LinkKind::dpdk || !dpdk_arguments.empty(); }
+  bool uses_switch() const { return link == LinkKind::via_switch || !switch_name.empty(); }
 
   // Reads every VERBLINE_* variable; an empty one is unset. Throws Failure on a bad value, and on
   // values that do not go together.

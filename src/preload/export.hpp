@@ -15,16 +15,19 @@ struct Signature<Returned(Parameters...)> {
   using Parameter = std::tuple_element_t<Index, std::tuple<Parameters...>>;
 };
 
+template <typename Function>
+struct Signature<Function&> : Signature<Function> {};
+
 }  // namespace verbline::preload
 
 #define VERBLINE_C_SYMBOL extern "C" __attribute__((visibility("default")))
 
 // Defines the C function `symbol` as a call to `target`, which takes `count` arguments. The types
 // come from `target`, so the compiler checks them against the system header's declaration.
-#define VERBLINE_EXPORT(symbol, target, count)                                        \
-  VERBLINE_C_SYMBOL verbline::preload::Signature<decltype(target)>::Result(symbol)(   \
-      VERBLINE_PARAMETERS_##count(verbline::preload::Signature<decltype(target)>)) {  \
-    return (target)(VERBLINE_ARGUMENTS_##count);                                      \
+#define VERBLINE_EXPORT(symbol, target, count)                                       \
+  VERBLINE_C_SYMBOL verbline::preload::Signature<decltype(target)>::Result(symbol)(  \
+      VERBLINE_PARAMETERS_##count(verbline::preload::Signature<decltype(target)>)) { \
+    return (target)(VERBLINE_ARGUMENTS_##count);                                     \
   }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.

@@ -5,7 +5,8 @@ add_executable(verbline_tool
   command.cpp
   main.cpp
   run.cpp
-  settings.cpp)
+  settings.cpp
+  switch.cpp)
 set_target_properties(verbline_tool PROPERTIES OUTPUT_NAME verbline)
 target_compile_options(verbline_tool PRIVATE ${VERBLINE_STRICT_WARNINGS})
 target_link_libraries(verbline_tool PRIVATE CLI11::CLI11

@@ -5,5 +5,6 @@ int main(int argc, char** argv) {
   using namespace verbline::tools;
   return Command::main(argc, argv, [](Command program) {
     declare_run(program);
+    declare_switch(program);
   });
 }

@@ -1,14 +1,16 @@
 #include "device/settings.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "tools/subcommands.hpp"
 
 namespace verbline::tools {
 
-void declare_settings(Command command) {
+void declare_settings(Command command, std::initializer_list<std::string_view> only) {
   command.group("Settings (each is also a variable: --addr is VERBLINE_ADDR)");
   for (const auto& setting : all_settings()) {
+    if (only.size() > 0 && std::ranges::count(only, setting.name) == 0) continue;
     command.option("--" + std::string(setting.name), std::string(setting.value_name),
                    std::string(setting.help), [&setting](const std::string& text) {
                      Settings checked;

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <initializer_list>
+#include <string_view>
+
 #include "tools/command.hpp"
 
 // One function and one file for each subcommand; main.cpp lists them.
 namespace verbline::tools {
 
 void declare_run(Command program);
+void declare_switch(Command program);
 
-// Adds an option for each setting. Each is checked and put in the environment, where the soft
-// device of this process or of a child finds it.
-void declare_settings(Command command);
+// Adds an option for each setting, or for those in `only`. Each is checked and put in the
+// environment, where the soft device of this process or of a child finds it.
+void declare_settings(Command command, std::initializer_list<std::string_view> only = {});
 
 }  // namespace verbline::tools

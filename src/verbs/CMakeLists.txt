@@ -1,4 +1,24 @@
 verbline_layer(verbs SOURCES
+  address_handle.cpp
+  address_space.cpp
+  context.cpp
+  cq.cpp
+  cq_extended.cpp
+  device_list.cpp
+  domains.cpp
+  event_queue.cpp
+  memory.cpp
+  names.cpp
+  post.cpp
+  post_extended.cpp
+  qp_create.cpp
+  qp_state.cpp
+  query.cpp
+  real_only.cpp
   refusal.cpp
+  srq.cpp
+  sysfs_view.cpp
   system_library.cpp
+  work_batch.cpp
   DEPENDS verbline_device ${CMAKE_DL_LIBS})
+target_compile_definitions(verbline_verbs PRIVATE "VERBLINE_VERSION=\"${PROJECT_VERSION}\"")

@@ -11,6 +11,7 @@ namespace verbline::verbs {
 // Logs "CALL: cause; remedy", keeps the text, sets errno and returns it.
 int report_refusal(const char* call, const std::exception& cause);
 
+#pragma GCC visibility push(default)
 // The text of this thread's latest refusal, once. Empty if there was none.
 std::string take_last_refusal();
 
@@ -23,6 +24,7 @@ class QuietRefusals {
   QuietRefusals& operator=(const QuietRefusals&) = delete;
   ~QuietRefusals();
 };
+#pragma GCC visibility pop
 
 // Runs `body`. One that returns a pointer gives that, or null on failure; one that returns nothing
 // gives 0, or the error number. Thread cancellation passes through.

@@ -95,6 +95,8 @@ int init_ah_from_wc(ibv_context* context, std::uint8_t port, ibv_wc* wc, ibv_grh
 ibv_ah* create_ah_from_wc(ibv_pd* pd, ibv_wc* wc, ibv_grh* grh, std::uint8_t port);
 int destroy_ah(ibv_ah* ah);
 int attach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid);
+// For a soft queue pair: joins on the interface of the GID `source`, or of the first GID if null.
+int attach_mcast_from(ibv_qp* qp, const ibv_gid* gid, const ibv_gid* source);
 int detach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid);
 int resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr, std::uint8_t* mac,
                             std::uint16_t* vlan);

@@ -1,0 +1,188 @@
+#include "device/device.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "base/clock.hpp"
+#include "base/thread.hpp"
+#include "device/open_link.hpp"
+#include "wire/cm_message.hpp"
+
+namespace verbline {
+namespace {
+
+constexpr std::size_t ethernet_mtu = 1500;
+
+// Held while the device starts, and across a fork.
+constinit std::mutex start_mutex;
+constinit std::atomic<Device*> started{nullptr};
+
+bool any_running(const std::vector<LocalAddress>& addresses) {
+  return std::ranges::any_of(addresses, &LocalAddress::running);
+}
+
+// Later than atexit() would be, so that the program's own exit handlers can still use verbs.
+[[gnu::destructor]] void at_exit() {
+  if (!started) return;
+  // A program may call exit() from a signal handler that interrupted a verb. This thread then
+  // holds the engine's lock, so another one does the work and is given up on after a while.
+  try {
+    auto* helper = new std::thread(start_thread("verbline-exit", Device::shut_down));
+    timespec deadline{};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    ++deadline.tv_sec;
+    pthread_timedjoin_np(helper->native_handle(), nullptr, &deadline);
+    // Never deleted: std::thread does not know of that join.
+    [[maybe_unused]] static std::thread* volatile kept = helper;
+  } catch (const std::exception& cause) {
+    log::debug("leaving without a word to the peers: {}", cause.what());
+  }
+}
+
+}  // namespace
+
+Device::Device(Settings settings)
+    : settings_(std::move(settings)),
+      link_(open_link(settings_)),
+      addresses_(settings_, link_->properties().mtu),
+      engine_(*link_, entropy_,
+              {.extended = settings_.mode != Settings::Mode::standard,
+               .congestion = settings_.congestion}),
+      connections_(engine_.management(), entropy_,
+                   settings_.peer_timeout.value_or(cm::default_peer_timeout)),
+      announced_gids_(addresses_.refresh()),
+      announced_active_(any_running(addresses_.entries()) && link_->carrier()),
+      progress_(engine_, *link_, [this] { follow_host(); }) {
+  lock()->management().attach(wire::cm_class, connections_);
+}
+
+Device& Device::acquire() {
+  if (Device* device = started) return *device;
+  [[maybe_unused]] static const int registered =
+      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  const std::lock_guard starting(start_mutex);
+  try {
+    if (!started) {
+      Settings settings = Settings::from_environment();
+      log::set_level(settings.log_level);
+      started = new Device(std::move(settings));
+    }
+  } catch (const Failure& failure) {
+    throw SetupFailure(failure);
+  }
+  return *started;
+}
+
+std::vector<LocalAddress> Device::planned_addresses() {
+  if (Device* device = started) return device->addresses_.entries();
+  const Settings settings = Settings::from_environment();
+  // Only the switch knows its addresses.
+  if (settings.uses_switch() && settings.addresses.empty()) return {};
+  const bool own_port = settings.uses_dpdk() || settings.uses_switch();
+  return AddressTable(settings, own_port ? ethernet_mtu : 0).entries();
+}
+
+void Device::shut_down() {
+  Device* device = started;
+  if (!device) return;
+  try {
+    const auto engine = device->lock();
+    device->connections_.shut_down(clock_now());
+  } catch (const std::exception& cause) {
+    log::debug("not every peer was disconnected: {}", cause.what());
+  }
+  device->progress_.stop();
+}
+
+void Device::before_fork() {
+  start_mutex.lock();
+  if (Device* device = started) device->progress_.before_fork();
+}
+
+void Device::after_fork_in_parent() {
+  if (Device* device = started) device->progress_.after_fork_in_parent();
+  start_mutex.unlock();
+}
+
+void Device::after_fork_in_child() {
+  if (Device* device = started.exchange(nullptr)) {
+    device->inherited_ = true;
+    device->progress_.after_fork_in_child();
+    // Our copies of its sockets would keep the parent's port and numbers taken after it has gone.
+    device->link_.reset();
+  }
+  start_mutex.unlock();
+}
+
+void Device::check_own() const {
+  if (!inherited_) return;
+  throw SetupFailure(
+      EIO, "the object belongs to the parent process; open the device again after fork()");
+}
+
+Progress::Lock Device::lock() {
+  check_own();
+  return Progress::Lock(progress_);
+}
+
+AddressTable& Device::addresses() {
+  check_own();
+  return addresses_;
+}
+
+bool Device::port_active() {
+  if (!any_running(addresses().entries())) return false;
+  auto engine = lock();
+  engine.caused_nothing();
+  return link_->carrier();
+}
+
+void Device::listen(const Address& local) {
+  try {
+    lock()->management().listen(local);
+  } catch (const Failure& failure) {
+    throw SetupFailure(failure);
+  }
+}
+
+void Device::listen_everywhere() {
+  std::optional<SetupFailure> first_failure;
+  bool listening = false;
+  for (const LocalAddress& entry : addresses().entries()) {
+    try {
+      listen(entry.address);
+      listening = true;
+    } catch (const SetupFailure& failure) {
+      log::debug("no datagrams on GID {}: {}", entry.gid_index, failure.what());
+      if (!first_failure) first_failure = failure;
+    }
+  }
+  if (first_failure && !listening) throw SetupFailure(*first_failure);
+  listens_everywhere_ = true;
+}
+
+void Device::follow_host() {
+  const auto announce = [this](ibv_event_type event) {
+    const auto engine = lock();
+    for (Observer* observer : observers_) observer->on_event(event);
+  };
+  try {
+    const std::uint64_t gids = addresses_.refresh();
+    if (const bool active = port_active(); std::exchange(announced_active_, active) != active) {
+      announce(active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+    }
+    if (std::exchange(announced_gids_, gids) == gids) return;
+    announce(IBV_EVENT_GID_CHANGE);
+    if (listens_everywhere_) listen_everywhere();
+  } catch (const std::exception& cause) {
+    log::debug("cannot follow the host's addresses: {}", cause.what());
+  }
+}
+
+}  // namespace verbline

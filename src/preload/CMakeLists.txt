@@ -1,0 +1,10 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB version_scripts CONFIGURE_DEPENDS *.map)
+
+add_library(verbline_preload SHARED ${sources})
+set_target_properties(verbline_preload PROPERTIES OUTPUT_NAME verbline-preload
+                      BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
+target_include_directories(verbline_preload PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(verbline_preload PRIVATE ${VERBLINE_STRICT_WARNINGS})
+target_link_libraries(verbline_preload PRIVATE verbline ${CMAKE_DL_LIBS})
+verbline_limit_exports(verbline_preload ${version_scripts})

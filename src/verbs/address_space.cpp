@@ -1,0 +1,72 @@
+#include "verbs/address_space.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cinttypes>
+#include <cstdint>
+#include <cstdio>
+
+#include "base/failure.hpp"
+
+namespace verbline::verbs::address_space {
+namespace {
+
+struct Pages {
+  Pages(const void* start, std::size_t length)
+      : begin(reinterpret_cast<std::uintptr_t>(start)), end(begin + length) {
+    if (end < begin) throw Failure(EINVAL, "length {} wraps round the address space", length);
+    begin &= -static_cast<std::uintptr_t>(getpagesize());
+  }
+
+  int advise(int advice) const {
+    return madvise(reinterpret_cast<void*>(begin), end - begin, advice);
+  }
+
+  std::uintptr_t begin;
+  std::uintptr_t end;
+};
+
+[[noreturn]] void refuse(const void* start, std::size_t length, bool writable) {
+  throw Failure(EFAULT, "addr {} with length {} is not all mapped and {}", start, length,
+                writable ? "writable; map it so, or ask for no write access" : "readable");
+}
+
+bool permits(const Pages& pages, bool writable) {
+  // "c": reading is no cancellation point.
+  std::FILE* maps = std::fopen("/proc/self/maps", "rec");
+  // With no /proc, all that can be learnt is whether there is a hole.
+  if (!maps) return pages.advise(MADV_NORMAL) == 0;
+  std::uintptr_t covered = pages.begin;
+  std::uintptr_t begin = 0;
+  std::uintptr_t end = 0;
+  std::array<char, 5> rights{};
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote the numbers.
+  while (covered < pages.end && std::fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &begin,
+                                            &end, rights.data()) == 3) {
+    if (end <= covered) continue;
+    if (begin > covered || rights[0] != 'r' || (writable && rights[1] != 'w')) break;
+    covered = end;
+  }
+  std::fclose(maps);
+  return covered >= pages.end;
+}
+
+}  // namespace
+
+void populate(const void* start, std::size_t length, bool writable) {
+  if (length == 0) return;
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  if (Pages(start, length).advise(advice) == 0) return;
+  // Linux before 5.14 refuses the advice itself, even for no pages.
+  if (madvise(nullptr, 0, advice) == 0) refuse(start, length, writable);
+  check(start, length, writable);
+}
+
+void check(const void* start, std::size_t length, bool writable) {
+  if (length > 0 && !permits(Pages(start, length), writable)) refuse(start, length, writable);
+}
+
+}  // namespace verbline::verbs::address_space

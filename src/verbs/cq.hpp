@@ -1,0 +1,51 @@
+#pragma once
+
+#include "queue/completion_queue.hpp"
+#include "verbs/domains.hpp"
+
+namespace verbline::verbs {
+
+struct SoftChannel : ibv_comp_channel, Resource {
+  explicit SoftChannel(ibv_context* in) : ibv_comp_channel{in}, Resource(in) {
+    fd = events.descriptor();
+  }
+
+  EventQueue events;
+};
+
+// Plain and extended queues are the same object, since ibv_cq_ex begins as ibv_cq does.
+struct SoftCq final : ibv_cq_ex, EventSource {
+  // Throws Failure.
+  SoftCq(ibv_context* in, const ibv_cq_init_attr_ex& init);
+
+  void on_completion() override;
+
+  Use<SoftChannel> notified;
+  Use<SoftPd> parent_domain;
+  Unacknowledged unacknowledged_completions;
+  CompletionQueue queue;
+  // What the ibv_wc_read_* calls read.
+  Completion current{};
+};
+
+inline SoftCq* soft_cq(ibv_cq* cq) {
+  return static_cast<SoftCq*>(reinterpret_cast<ibv_cq_ex*>(cq));
+}
+
+// Throws Failure if it is null or of another context.
+SoftCq* required_cq(const char* field, ibv_cq* cq, const ibv_context* context);
+
+// Fills in the calls that poll an extended queue.
+void install_extended_polling(ibv_cq_ex& cq);
+
+// Calls take(CompletionQueue&) under the engine's lock, after a turn of the engine if the queue is
+// empty. Gives its result, or a negative error number.
+template <typename Take>
+int poll_with(SoftCq& cq, Take&& take) {
+  if (cq.device.inherited()) return -EIO;
+  Progress::Lock lock(cq.device.progress());
+  lock.poll(cq.queue);
+  return cq.queue.overrun() && cq.queue.empty() ? -EOVERFLOW : take(cq.queue);
+}
+
+}  // namespace verbline::verbs

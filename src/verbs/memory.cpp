@@ -1,0 +1,184 @@
+// Memory regions and windows.
+#include <cstdint>
+
+#include "verbs/address_space.hpp"
+#include "verbs/domains.hpp"
+#include "verbs/newer_verbs.hpp"
+#include "verbs/system_library.hpp"
+#include "verbs/verbs.hpp"
+
+namespace verbline::verbs {
+namespace {
+
+struct SoftMr : ibv_mr, Resource {
+  explicit SoftMr(SoftPd* in) : ibv_mr{in->context, in}, Resource(in->context), domain(in) {}
+
+  void adopt(const Extent& granted) {
+    extent = granted;
+    addr = granted.memory;
+    length = granted.length;
+  }
+
+  Use<SoftPd> domain;
+  Extent extent;
+};
+
+struct SoftMw : ibv_mw, Resource {
+  explicit SoftMw(SoftPd* in) : ibv_mw{in->context, in}, Resource(in->context), domain(in) {}
+
+  Use<SoftPd> domain;
+};
+
+// The fields of ibv_mr_init_attr, which older headers lack, as far as we read them.
+struct RegionInit {
+  static constexpr std::uint64_t has_iova = 1;
+  static constexpr std::uint64_t has_address = 2;
+
+  std::size_t length;
+  int access;
+  std::uint64_t comp_mask;
+  std::uint64_t iova;
+  void* address;
+};
+
+constexpr unsigned writing_access =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr unsigned known_access = writing_access | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_MW_BIND |
+                                  IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND |
+                                  IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE;
+
+// Takes time in proportion to the length, so the engine must not be locked.
+Extent checked(Extent extent) {
+  check_flags("access", extent.access, known_access);
+  const bool on_demand = extent.access & IBV_ACCESS_ON_DEMAND;
+  if (on_demand && extent.length == SIZE_MAX) {
+    throw Failure(EOPNOTSUPP, "the soft device has no implicit regions; register each range");
+  }
+  const auto check = on_demand ? address_space::check : address_space::populate;
+  check(extent.memory, extent.length, extent.access & writing_access);
+  if (extent.access & IBV_ACCESS_ZERO_BASED) extent.iova = 0;
+  return extent;
+}
+
+std::uint64_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
+
+ibv_mr* register_soft(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
+                      unsigned access) {
+  return guarded("ibv_reg_mr", [&]() -> ibv_mr* {
+    auto mr = std::make_unique<SoftMr>(static_cast<SoftPd*>(pd));
+    mr->adopt(checked({pd->handle, access, static_cast<std::uint8_t*>(address), iova, length}));
+    mr->handle = mr->lkey = mr->rkey = mr->device.lock()->memory().add_region(mr->extent);
+    return mr.release();
+  });
+}
+
+void reregister(SoftMr& mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
+  if (flags == 0 || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) != 0) {
+    throw Failure(EINVAL, "flags is {:#x}; combine IBV_REREG_MR_CHANGE_* values", flags);
+  }
+  SoftPd* domain = mr.domain.get();
+  if (flags & IBV_REREG_MR_CHANGE_PD) domain = required<SoftPd>("pd", pd, mr.context);
+  Extent extent = mr.extent;
+  extent.domain = domain->handle;
+  if (flags & IBV_REREG_MR_CHANGE_ACCESS) extent.access = access;
+  if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
+    extent.memory = static_cast<std::uint8_t*>(address);
+    extent.iova = number_of(address);
+    extent.length = length;
+  }
+  extent = checked(extent);
+  mr.device.lock()->memory().change_region(mr.lkey, extent);
+  mr.adopt(extent);
+  mr.domain.reset(domain);
+  mr.pd = domain;
+}
+
+int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* ranges,
+              std::uint32_t count) {
+  return guarded("ibv_advise_mr", [&] {
+    check_flags("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
+    if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) {
+      throw Failure(EOPNOTSUPP, "advice {} is not known; use a prefetch", static_cast<int>(advice));
+    }
+    const bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+    const unsigned access = IBV_ACCESS_ON_DEMAND | (writable ? IBV_ACCESS_LOCAL_WRITE : 0);
+    for (const ibv_sge& range : std::span(ranges, count)) {
+      const void* memory = static_cast<SoftPd*>(pd)->device.lock()->memory().find_local(
+          pd->handle, range.lkey, range.addr, range.length, access);
+      if (!memory) {
+        throw Failure(EFAULT, "sg_list is outside an on-demand region with that access; check it");
+      }
+      if (advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) continue;
+      address_space::populate(memory, range.length, writable);
+    }
+  });
+}
+
+ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
+  return guarded("ibv_alloc_mw", [&]() -> ibv_mw* {
+    auto mw = std::make_unique<SoftMw>(static_cast<SoftPd*>(pd));
+    mw->type = type;
+    mw->handle = mw->rkey = mw->device.lock()->memory().add_window(pd->handle, type);
+    return mw.release();
+  });
+}
+
+int dealloc_mw(ibv_mw* mw) {
+  auto* soft = static_cast<SoftMw*>(mw);
+  return destroy("ibv_dealloc_mw", soft, [&] { soft->device.lock()->memory().remove(mw->handle); });
+}
+
+}  // namespace
+
+void install_memory_operations(Context& context) {
+  context.advise_mr = advise_mr;
+  context.context.ops.alloc_mw = alloc_mw;
+  context.context.ops.dealloc_mw = dealloc_mw;
+}
+
+ibv_mr* reg_mr(ibv_pd* pd, void* address, std::size_t length, int access) {
+  return reg_mr_iova2(pd, address, length, number_of(address), access);
+}
+
+ibv_mr* reg_mr_iova(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova, int access) {
+  return reg_mr_iova2(pd, address, length, iova, access);
+}
+
+ibv_mr* reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_t iova,
+                     unsigned access) {
+  if (is_soft(pd->context)) return register_soft(pd, address, length, iova, access);
+  return system_verb<"ibv_reg_mr_iova2", ibv_mr*>(pd, address, length, iova, access);
+}
+
+ibv_mr* reg_mr_ex(ibv_pd* pd, void* init) {
+  if (!is_soft(pd->context)) return system_verb<"ibv_reg_mr_ex", ibv_mr*>(pd, init);
+  return guarded("ibv_reg_mr_ex", [&] {
+    const auto& given = *static_cast<const RegionInit*>(init);
+    check_flags("comp_mask", given.comp_mask, RegionInit::has_iova | RegionInit::has_address);
+    if (!(given.comp_mask & RegionInit::has_address)) {
+      throw Failure(EINVAL, "comp_mask names no memory; set IBV_REG_MR_MASK_ADDR");
+    }
+    const auto iova =
+        given.comp_mask & RegionInit::has_iova ? given.iova : number_of(given.address);
+    return register_soft(pd, given.address, given.length, iova, given.access);
+  });
+}
+
+int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {
+  if (!is_soft(mr->context)) {
+    return system_verb<"ibv_rereg_mr">(mr, flags, pd, address, length, access);
+  }
+  // A refusal leaves the region as it was, which is what this code promises.
+  static_assert(IBV_REREG_MR_ERR_INPUT == -1);
+  return guarded_minus_one("ibv_rereg_mr", [&] {
+    reregister(*static_cast<SoftMr*>(mr), flags, pd, address, length, access);
+  });
+}
+
+int dereg_mr(ibv_mr* mr) {
+  if (!is_soft(mr->context)) return system_verb<"ibv_dereg_mr">(mr);
+  auto* soft = static_cast<SoftMr*>(mr);
+  return destroy("ibv_dereg_mr", soft, [&] { soft->device.lock()->memory().remove(mr->handle); });
+}
+
+}  // namespace verbline::verbs

@@ -1,0 +1,94 @@
+// Posting work. Nothing here throws or allocates.
+#include "verbs/qp.hpp"
+
+namespace verbline::verbs {
+namespace {
+
+constexpr Refusal inherited{
+    EIO, "the object belongs to the parent process; open the device again after fork()"};
+
+[[gnu::cold]] int report(const char* verb, std::uint64_t request_id, Refusal refusal) {
+  log::info("{}: wr_id {:#x}: {}", verb, request_id, refusal.reason);
+  return errno = refusal.error;
+}
+
+// Calls post(request, lock) for each request in turn, up to the first that is refused.
+template <typename Request, typename Post>
+int post_list(const char* verb, Device& device, Request* request, Request** bad, Post&& post) {
+  if (!request) return 0;
+  Refusal refusal = inherited;
+  if (!device.inherited()) {
+    Progress::Lock lock(device.progress());
+    while (request && !(refusal = post(*request, lock))) request = request->next;
+  }
+  if (!request) return 0;
+  if (bad) *bad = request;
+  return report(verb, request->wr_id, refusal);
+}
+
+int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad) {
+  const SoftQp& soft = *soft_qp(qp);
+  return post_list("ibv_post_send", soft.device, requests, bad,
+                   [&](const ibv_send_wr& request, Progress::Lock& lock) {
+                     lock.posted_sends();
+                     return soft.core->post_send(request);
+                   });
+}
+
+int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
+  const SoftQp& soft = *soft_qp(qp);
+  return post_list("ibv_post_recv", soft.device, requests, bad,
+                   [&](const ibv_recv_wr& request, Progress::Lock& lock) {
+                     if (soft.core->state() != IBV_QPS_ERR) lock.caused_nothing();
+                     return soft.core->post_receive(request);
+                   });
+}
+
+int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
+  const auto& soft = *static_cast<SoftSrq*>(srq);
+  return post_list("ibv_post_srq_recv", soft.device, requests, bad,
+                   [&](const ibv_recv_wr& request, Progress::Lock& lock) {
+                     lock.caused_nothing();
+                     return soft.queue->post(request);
+                   });
+}
+
+int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
+  ibv_send_wr request{
+      .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
+  request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
+  const int error_number = post_send(qp, &request, nullptr);
+  if (error_number == 0) mw->rkey = request.bind_mw.rkey;
+  return error_number;
+}
+
+Refusal post_all_or_none(SoftQp& qp, std::span<const ibv_send_wr> requests) {
+  Progress::Lock lock(qp.device.progress());
+  lock.posted_sends();
+  for (const ibv_send_wr& request : requests) {
+    if (const Refusal refusal = qp.core->check_send(request)) return refusal;
+  }
+  if (requests.size() > qp.core->send_room()) {
+    return {ENOMEM, "the send queue lacks room; wait for completions or raise max_send_wr"};
+  }
+  for (const ibv_send_wr& request : requests) static_cast<void>(qp.core->post_send(request));
+  return {};
+}
+
+}  // namespace
+
+int post_batch(SoftQp& qp) {
+  Refusal refusal = qp.device.inherited() ? inherited : qp.batch->refusal();
+  if (!refusal) refusal = post_all_or_none(qp, qp.batch->finish());
+  return refusal ? report("ibv_wr_complete", qp.wr_id, refusal) : 0;
+}
+
+void install_post_operations(Context& context) {
+  ibv_context_ops& operations = context.context.ops;
+  operations.post_send = post_send;
+  operations.post_recv = post_recv;
+  operations.post_srq_recv = post_srq_recv;
+  operations.bind_mw = bind_mw;
+}
+
+}  // namespace verbline::verbs

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# `verbline run`: arguments, exit statuses and the environment that it hands on.
+# shellcheck source=tests/system/lib.sh disable=SC2016
+source "$(dirname "$0")/../system/lib.sh"
+run=("$verbline" run)
+
+# refused PATTERN ARG...: one line, with the cause and then a remedy.
+refused() {
+  exits_with 2 "^verbline: .*$1.*; " "${run[@]}" "${@:2}" || return
+  (($("${run[@]}" "${@:2}" 2>&1 | wc -l) == 1))
+}
+
+check "the exit status passes through" exits_with 7 '' "${run[@]}" -- sh -c 'exit 7'
+check "so does a signal" exits_with 143 '' "${run[@]}" -- sh -c 'kill -TERM $$'
+check "arguments arrive untouched" prints '^<\[a,b\]><><\{\}><--addr><--><run><a b>$' \
+  "${run[@]}" -- printf '<%s>' '[a,b]' '' '{}' --addr -- run 'a b'
+check "-- may be left out" prints '^--help$' "${run[@]}" --log info printf '%s' --help
+check "a missing command" exits_with 127 "'no-such-program' is not found" "${run[@]}" no-such-program
+check "a command that cannot run" exits_with 126 'cannot run' "${run[@]}" /dev/null
+check "no command" refused 'no command'
+check "an unknown option" refused '--colour' --colour red -- true
+check "a bad choice" refused "--link: 'tcp'" --link tcp -- true
+check "a bad address" refused "'1.2.3'" --addr 1.2.3 -- true
+check "DPDK with no address" refused 'no address' --dpdk=--no-pci -- true
+check "a bad variable" exits_with 2 "VERBLINE_MODE: 'fast'" env VERBLINE_MODE=fast "${run[@]}" true
+check "an option beats its variable" \
+  prints '^standard$' env VERBLINE_MODE=fast "${run[@]}" --mode standard printenv VERBLINE_MODE
+check "EAL arguments may begin with a dash" prints '^--no-pci -m 64$' \
+  "${run[@]}" --addr 198.18.0.1 --dpdk '--no-pci -m 64' -- printenv VERBLINE_DPDK
+check "a capture's path survives a change of directory" \
+  prints "^$work/x.pcap$" env -C "$work" "${run[@]}" --pcap x.pcap printenv VERBLINE_PCAP
+check "another preload is kept, and ours is added once" \
+  prints "^libm.so.6:$work/lib/libverbline-preload.so$" \
+  env LD_PRELOAD=libm.so.6 "${run[@]}" -- "${run[@]}" -- printenv LD_PRELOAD
+
+for name in 'with space' 'with:colon' 'alone'; do
+  mkdir "$work/$name"
+  cp -a "$work/bin" "$work/$name/"
+  [[ $name == alone ]] || cp -a "$work/lib" "$work/$name/"
+done
+check "a tree with a space in its path" prints 'with space/lib/libverbline-preload.so' \
+  "$work/with space/bin/verbline" run -- cat /proc/self/maps
+check "a path that the loader cannot take" \
+  exits_with 1 'plainer path' "$work/with:colon/bin/verbline" run true
+check "a missing preload" exits_with 1 'is not in' "$work/alone/bin/verbline" run true
+ln -s "$verbline" "$work/link"
+check "through a symbolic link" prints 'libverbline-preload' "$work/link" run printenv LD_PRELOAD
+finish

@@ -1,0 +1,1 @@
+__attribute__((visibility("default"))) int plugin_answer(void) { return 42; }

@@ -1,0 +1,46 @@
+#!/usr/bin/env bash
+# The preload by itself: what it does at load time, dlopen, and the sysfs view.
+# shellcheck source=tests/system/lib.sh
+source "$(dirname "$0")/../system/lib.sh"
+need ibv_devinfo
+bare=(env "LD_PRELOAD=$work/lib/libverbline-preload.so" VERBLINE_ADDR=127.0.0.1 VERBLINE_DEVICES=soft)
+device=/sys/class/infiniband/verbline0
+
+leaves_sleep_alone() {
+  "${bare[@]}" sleep 60 &
+  local pid=$! threads sockets
+  wait_until grep -qs nanosleep "/proc/$pid/wchan" "/proc/$pid/stack" || true
+  grep -q libverbline-preload "/proc/$pid/maps" || return
+  threads=$(find "/proc/$pid/task" -mindepth 1 -maxdepth 1 | wc -l)
+  sockets=$(find "/proc/$pid/fd" -name '[0-2]' -o \( -lname 'socket:*' -o -lname 'anon_inode:*' \) -print)
+  kill "$pid"
+  echo "$threads threads; sockets: $sockets"
+  ((threads == 1)) && [[ -z $sockets ]]
+}
+
+limit=3 check "sleep gets no socket and no thread" leaves_sleep_alone
+check "bare LD_PRELOAD is enough" prints PORT_ACTIVE "${bare[@]}" ibv_devinfo
+check "a bad variable fails the verb with one line" \
+  exits_with 1 "^verbline: ibv_open_device: VERBLINE_LINK: 'tcp' is not known; use" \
+  "${bare[@]}" VERBLINE_LINK=tcp ibv_devinfo
+check "the soft device can be hidden" \
+  exits_with 1 '' bash -c '"$@" ibv_devices | grep verbline0' - "${bare[@]}" VERBLINE_DEVICES=real
+check "dlopen and dlvsym reach it" prints '^device verbline0' "${bare[@]}" "$build/tests/bin/dlopen_user"
+check "dlopen keeps the caller's RUNPATH" prints '^plug-in 42' "${bare[@]}" "$build/tests/bin/dlopen_user"
+
+check "sysfs lists the device" prints '^verbline0$' "${bare[@]}" ls /sys/class/infiniband
+check "and its interface" prints '^lo$' "${bare[@]}" ls "$device/device/net/"
+check "a long listing" prints '^-r.* node_guid$' "${bare[@]}" ls -l "$device"
+check "a file through open" prints '^RoCE v2$' "${bare[@]}" cat "$device/ports/1/gid_attrs/types/0"
+check "a file through fopen" prints 'ffff:7f00:0001$' "${bare[@]}" sed -n p "$device/ports//1/./gids/0"
+check "an empty slot has no type" \
+  exits_with 1 'No such file' "${bare[@]}" cat "$device/ports/1/gid_attrs/types/1"
+check "realpath" prints "^$device/device$" "${bare[@]}" realpath -e "$device/ports/../device"
+# shellcheck disable=SC2016
+check "the device node is a read-write character device" "${bare[@]}" bash -c \
+  'for node in /dev/infiniband/uverbs4791*; do [[ -c $node && -r $node && -w $node ]]; done'
+[[ -e /dev/infiniband/rdma_cm ]] ||
+  check "there is no rdma_cm node" exits_with 1 '' "${bare[@]}" test -e /dev/infiniband/rdma_cm
+check "new files keep their mode" prints '^640$' \
+  "${bare[@]}" bash -c "umask 026; : >$work/new; stat -c %a $work/new"
+finish
