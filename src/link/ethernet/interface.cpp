@@ -76,7 +76,7 @@ void validate(const HostConfig& config) {
 Interface::Interface(Port& port, HostConfig config, LinkCounters& counters)
     : port_(port), config_(std::move(config)), counters_(counters), mac_(port.properties().mac) {}
 
-const Address& Interface::next_hop(const Address& destination) const {
+Address Interface::next_hop(const Address& destination) const {
   for (const Address& gateway : config_.gateways) {
     if (gateway.is_ipv4() != destination.is_ipv4() || destination.is_link_local()) continue;
     const auto on_link = [&](const InterfaceAddress& own) { return covers(own, destination); };

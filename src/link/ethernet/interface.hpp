@@ -30,7 +30,7 @@ class Interface {
                                [&](const auto& own) { return own.address == address; });
   }
   // The destination itself if it is on the link, or if there is no gateway to try instead.
-  const Address& next_hop(const Address& destination) const;
+  Address next_hop(const Address& destination) const;
 
   Header header_to(const Mac& destination, Type type, std::uint8_t traffic_class = 0) const {
     return {destination, mac_, type, config_.vlan, static_cast<std::uint8_t>(traffic_class >> 5)};

@@ -19,7 +19,7 @@ const Mac* Neighbours::look_up(const Route& route, Instant now) {
     recent_ = {route.destination, mac_of_group(route.destination), never};
     return &recent_.mac;
   }
-  const Address& hop = interface_.next_hop(route.destination);
+  const Address hop = interface_.next_hop(route.destination);
   const auto entry = known_.find(hop);
   const bool fresh = entry != known_.end() && now < entry->second.expires;
   if (!fresh && searches_.size() < max_searches) {

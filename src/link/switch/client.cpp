@@ -106,7 +106,7 @@ void Client::set_carrier(bool carrier) {
   if (channel_->no_carrier.exchange(!carrier) == carrier) wake(socket());
 }
 
-bool Client::prepare_for_sleep() {
+bool Client::prepare_for_sleep() const {
   reader_.set_sleeping(true);
   return reader_.empty();
 }

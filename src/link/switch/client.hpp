@@ -37,7 +37,7 @@ class Client {
   void set_carrier(bool carrier);
 
   // Asks to be woken, and returns whether it is safe to sleep.
-  bool prepare_for_sleep();
+  bool prepare_for_sleep() const;
   void end_sleep() { reader_.set_sleeping(false); }
 
  private:

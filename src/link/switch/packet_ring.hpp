@@ -124,7 +124,7 @@ class RingReader {
   }
 
   // Asks to be woken. The ring must be found empty() after this, not before.
-  void set_sleeping(bool sleeping) { ring_.sleeping.store(sleeping ? 1 : 0); }
+  void set_sleeping(bool sleeping) const { ring_.sleeping.store(sleeping ? 1 : 0); }
   bool is_sleeping() const { return ring_.sleeping.load(std::memory_order_relaxed) != 0; }
   bool corrupt() const { return corrupt_; }
 

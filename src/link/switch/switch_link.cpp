@@ -15,8 +15,6 @@ namespace {
 
 constexpr std::size_t receive_burst = 32;
 constexpr std::size_t send_burst = 64;
-// Being woken costs both ends more than polling for this long.
-constexpr Duration poll_before_sleep = 30us;
 // How often a polling client looks at its sockets.
 constexpr Duration survey_period = 50us;
 constexpr Duration full_ring_retry = 20us;
@@ -49,9 +47,10 @@ class SwitchLink final : public Link {
   int descriptor() const override { return poller_.descriptor(); }
   bool carrier() override { return !channel_.no_carrier; }
 
+  // Only a caller that means to sleep asks this, so one that polls costs the switch no system call.
   Instant deadline() const override {
-    // A wake-up call that has been read leaves the flag cleared.
-    if (!reader_.is_sleeping() || !reader_.empty()) return last_now_;
+    if (!reader_.is_sleeping()) reader_.set_sleeping(true);
+    if (!reader_.empty()) return last_now_;
     const Instant retry = full_since_ == never ? never : last_now_ + full_ring_retry;
     return std::min({retry, hang_up_at_, attachment_.deadline()});
   }
@@ -61,14 +60,7 @@ class SwitchLink final : public Link {
     burst_.clear();
     reader_.release();
     if (now >= next_survey_) survey(now);
-    const std::size_t letters = burst_.size();
     read_ring();
-    if (burst_.size() > letters) {
-      last_packet_ = now;
-      if (reader_.is_sleeping()) reader_.set_sleeping(false);
-    } else if (now - last_packet_ >= poll_before_sleep && !reader_.is_sleeping()) {
-      reader_.set_sleeping(true);
-    }
     if (full_since_ != never) room(now);
     return burst_;
   }
@@ -208,7 +200,6 @@ class SwitchLink final : public Link {
   std::uint64_t overflows_ = 0;
 
   Instant last_now_{};
-  Instant last_packet_{};
   Instant next_survey_{};
   Instant full_since_ = never;
   Instant hang_up_at_ = never;

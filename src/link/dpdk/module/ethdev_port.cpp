@@ -17,8 +17,6 @@ constexpr std::size_t send_burst = 16;
 constexpr Duration backlog_retry = 20us;
 // After this a full queue counts as a dead wire, and the transport's timers must see the loss.
 constexpr Duration stuck_limit = 100ms;
-// An interrupt costs more than polling for this long.
-constexpr Duration poll_before_interrupt = 50us;
 constexpr Duration longest_nap = 1ms;
 // The pools are ours alone, and one thread at a time uses them, so one cache serves all threads.
 constexpr unsigned cache_lcore = 0;
@@ -116,10 +114,9 @@ std::size_t EthdevPort::poll_queue() {
   return count;
 }
 
-// The interrupt is armed only once the queue has stayed empty; until then deadline() asks for
-// polls.
+// Only a caller that means to sleep asks for the deadline, so one that polls causes no interrupts.
 void EthdevPort::update_interrupt(Instant now) {
-  if (received_count_ == 0 && now - last_frame_ >= poll_before_interrupt) {
+  if (received_count_ == 0 && std::exchange(interrupt_wanted_, false)) {
     const bool fired = take_interrupt();
     if (interrupt_armed_ && !fired) return;
     interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, 0) == 0;
@@ -198,6 +195,7 @@ int EthdevPort::descriptor() const {
 
 Instant EthdevPort::deadline() const {
   const bool has_interrupt = parts_.device->interrupt() >= 0;
+  interrupt_wanted_ = true;
   if (has_interrupt && !interrupt_armed_) return last_now_;
   if (backlog_count_ > 0) return last_now_ + backlog_retry;
   // Some drivers offer an interrupt that never fires, so keep looking until a frame has raised one.

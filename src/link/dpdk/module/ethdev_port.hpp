@@ -67,6 +67,7 @@ class EthdevPort final : public ethernet::Port {
   // Since when the transmit queue has taken nothing.
   Instant stuck_since_ = never;
   Instant last_frame_{};
+  mutable bool interrupt_wanted_ = false;
   bool interrupt_armed_ = false;
   bool interrupt_works_ = false;
   ethernet::PortDrops drops_;
