@@ -1,0 +1,5 @@
+verbline_test(transport
+  SOURCES errors_test.cpp extended_test.cpp operations_test.cpp rig.cpp states_test.cpp
+  DEPENDS verbline_engine LABELS core)
+verbline_test(property SOURCES property_test.cpp rig.cpp DEPENDS verbline_engine LABELS core)
+target_compile_options(property_test PRIVATE -O1)

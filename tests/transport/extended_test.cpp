@@ -1,0 +1,149 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "transport/rig.hpp"
+#include "wire/frame.hpp"
+
+namespace verbline::test {
+namespace {
+
+const std::vector<Duration> lost;
+const std::vector<Duration> delivered{Wire::latency};
+
+void write_and_check(Rig& rig, std::uint32_t size) {
+  const std::size_t source = rig.a.random.below(1000);
+  rig.a.post(request(IBV_WR_RDMA_WRITE, rig.b), {rig.a.segment(source, size)});
+  ASSERT_EQ(rig.next(rig.a.sent).status, IBV_WC_SUCCESS);
+  ASSERT_TRUE(rig.b.bytes(0, size) == rig.a.bytes(source, size));
+}
+
+TEST(Negotiation, AStandardPeerGetsOneQuestionAndOnePathAndNoFrame) {
+  Rig rig(true, false);
+  int questions = 0;
+  std::set<int> paths;
+  rig.wire.fate = [&](Datagram& datagram) {
+    EXPECT_FALSE(wire::is_frame(datagram.opcode()));
+    if (datagram.route.source != rig.a.address) return delivered;
+    questions += datagram.is_management() ? 1 : 0;
+    if (!datagram.is_management()) paths.insert(datagram.route.path);
+    return delivered;
+  };
+  rig.connect();
+  write_and_check(rig, 400000);
+  rig.run_for(10s);
+  EXPECT_EQ(questions, 1);
+  EXPECT_EQ(paths.size(), 1);
+}
+
+TEST(Negotiation, DataDoesNotWaitForItAndItGivesUp) {
+  Rig rig(true, true);
+  int questions = 0;
+  rig.wire.fate = [&](Datagram& datagram) {
+    questions += datagram.is_management() ? 1 : 0;
+    return datagram.is_management() ? lost : delivered;
+  };
+  rig.connect();
+  const Instant start = rig.now;
+  write_and_check(rig, 100);
+  EXPECT_EQ(rig.now - start, 2 * Wire::latency);
+  rig.run_for(100s);
+  EXPECT_FALSE(rig.a.qp->is_extended());
+  EXPECT_LE(questions, 2 * 14);
+}
+
+TEST(Negotiation, OneEndMayBeResetWhileTheOtherStays) {
+  Rig rig(true, true);
+  rig.connect({.psn = 0});
+  write_and_check(rig, 5 * 1024);
+  rig.b.modify({.qp_state = IBV_QPS_RESET}, 0);
+  Rig::connect_one(rig.b, rig.a, {.psn = 5});
+  write_and_check(rig, 100000);
+  EXPECT_TRUE(rig.a.qp->is_extended() && rig.b.qp->is_extended());
+}
+
+struct Extended : Rig, testing::Test {
+  Extended() : Rig(true, true) {
+    connect();
+    run_for(1ms);
+  }
+
+  void lose_data_frames(const std::set<int>& numbers) {
+    wire.fate = [numbers, count = 0](Datagram& datagram) mutable {
+      const bool is_data = datagram.opcode() == wire::data_frame_opcode;
+      return is_data && numbers.contains(++count) ? lost : delivered;
+    };
+  }
+};
+
+TEST_F(Extended, ResendsOnlyWhatWasLostAndSpendsNoRetry) {
+  lose_data_frames({1, 7, 8, 50, 100});
+  write_and_check(*this, 100 * 1024);
+  EXPECT_EQ(a.count(Counter::retransmitted_packets), 5);
+  EXPECT_EQ(a.count(Counter::timeouts), 0);
+  EXPECT_EQ(b.count(Counter::duplicate_packets), 0);
+}
+
+TEST_F(Extended, AProbeFindsALostTail) {
+  lose_data_frames({1});
+  write_and_check(*this, 8);
+  EXPECT_EQ(a.count(Counter::probes_sent), 1);
+  EXPECT_EQ(a.count(Counter::timeouts), 0);
+}
+
+TEST_F(Extended, ASlowPeerCausesProbesButNoResend) {
+  write_and_check(*this, 100000);
+  wire.fate = [](Datagram&) { return std::vector<Duration>{3ms}; };
+  write_and_check(*this, 100000);
+  EXPECT_GT(a.count(Counter::probes_sent), 0);
+  EXPECT_EQ(a.count(Counter::retransmitted_packets), 0);
+}
+
+TEST_F(Extended, AResentResponseIsNoNewerThanTheResponsesAfterIt) {
+  const std::uint64_t flag = b.word(0);
+  lose_data_frames({3});
+  a.post(request(IBV_WR_RDMA_READ, b, 0), {a.segment(0, 8)});
+  a.post(request(IBV_WR_RDMA_READ, b, 8), {a.segment(8, 8)});
+  run_for(Wire::latency);
+  ++b.memory[0];
+  for (int i = 0; i < 2; ++i) ASSERT_EQ(next(a.sent).status, IBV_WC_SUCCESS);
+  EXPECT_EQ(b.count(Counter::retransmitted_packets), 1);
+  EXPECT_EQ(a.word(0), flag);
+}
+
+TEST_F(Extended, FramesOfAnEarlierConnectionAreIgnored) {
+  std::vector<Datagram> recorded;
+  wire.fate = [&](Datagram& datagram) {
+    if (datagram.opcode() == wire::data_frame_opcode) recorded.push_back(datagram);
+    return delivered;
+  };
+  write_and_check(*this, 8);
+  for (Host* host : {&a, &b}) host->modify({.qp_state = IBV_QPS_RESET}, 0);
+  connect();
+  run_for(1ms);
+  const std::uint8_t changed = ++b.memory[0];
+  wire.inbound[b.address].emplace(now, recorded.front());
+  run_for(1ms);
+  EXPECT_EQ(b.memory[0], changed);
+  EXPECT_EQ(b.count(Counter::drop_out_of_window), 1);
+}
+
+TEST_F(Extended, TheTrafficClassIsKeptAndPacketsAreEcnCapable) {
+  ibv_qp_attr attributes = a.qp->query();
+  attributes.qp_state = IBV_QPS_SQD;
+  attributes.ah_attr.grh.traffic_class = 0x68;
+  a.modify(attributes, 0);
+  a.modify(attributes, IBV_QP_AV);
+  a.modify({.qp_state = IBV_QPS_RTS}, 0);
+  wire.fate = [&](Datagram& datagram) {
+    if (datagram.route.source == a.address && !datagram.is_management()) {
+      EXPECT_EQ(datagram.route.traffic_class, 0x68 | ecn::capable);
+    }
+    return delivered;
+  };
+  write_and_check(*this, 100000);
+}
+
+}  // namespace
+}  // namespace verbline::test

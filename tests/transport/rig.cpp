@@ -1,0 +1,176 @@
+#include "transport/rig.hpp"
+
+#include <cstring>
+#include <stdexcept>
+
+#include "link/datagram.hpp"
+
+namespace verbline::test {
+
+std::span<const InPacket> WireLink::receive(Instant now) {
+  arrived_.clear();
+  burst_.clear();
+  while (deadline() <= now && arrived_.size() < 32) {
+    arrived_.push_back(std::move(inbound_.extract(inbound_.begin()).mapped()));
+  }
+  for (const Datagram& datagram : arrived_) burst_.push_back({datagram.route, datagram.bytes});
+  return burst_;
+}
+
+void WireLink::send(std::span<OutPacket> packets, Instant now) {
+  for (const OutPacket& packet : packets) {
+    Datagram datagram{packet.route, std::vector<std::uint8_t>(packet.size())};
+    flatten(packet, datagram.bytes.data());
+    for (const Duration delay : wire_.fate ? wire_.fate(datagram) : std::vector{Wire::latency}) {
+      wire_.inbound[datagram.route.destination].emplace(now + delay, datagram);
+    }
+  }
+}
+
+Host::Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed)
+    : address(*Address::parse(ip)),
+      link(wire, address),
+      random(seed),
+      memory(memory_size),
+      engine(link, random, {.extended = extended}),
+      key(add_region(0, memory_size, all_access)) {
+  for (std::size_t i = 0; i < memory_size; i += 8) {
+    const std::uint64_t noise = random.next();
+    std::memcpy(&memory[i], &noise, 8);
+  }
+}
+
+QueuePairConfig Host::config(ibv_qp_type type) {
+  return {.type = type,
+          .domain = domain,
+          .send_completions = &sent,
+          .receive_completions = &received,
+          .capacity = {256, 256, 4, 4, 300},
+          .datagram_mtu = 1024,
+          .observer = this};
+}
+
+std::uint32_t Host::add_region(std::size_t offset, std::size_t length, unsigned access) {
+  return engine.memory().add_region({domain, access, &memory[offset], address_of(offset), length});
+}
+
+std::uint64_t Host::address_of(std::size_t offset) const {
+  return reinterpret_cast<std::uintptr_t>(memory.data()) + offset;
+}
+
+ibv_sge Host::segment(std::size_t offset, std::uint32_t length) const {
+  return {address_of(offset), length, key};
+}
+
+std::vector<std::uint8_t> Host::bytes(std::size_t offset, std::size_t length) const {
+  return {memory.data() + offset, memory.data() + offset + length};
+}
+
+std::uint64_t Host::word(std::size_t offset) const {
+  std::uint64_t value = 0;
+  std::memcpy(&value, &memory[offset], 8);
+  return value;
+}
+
+void Host::modify(const ibv_qp_attr& attributes, int mask) {
+  engine.modify_queue_pair(*qp, attributes, mask | IBV_QP_STATE, address);
+}
+
+void Host::post(ibv_send_wr request, std::vector<ibv_sge> segments) {
+  request.sg_list = segments.data();
+  request.num_sge = static_cast<int>(segments.size());
+  if (const Refusal refusal = qp->post_send(request)) throw std::runtime_error(refusal.reason);
+}
+
+void Host::post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const {
+  const ibv_recv_wr request{id, nullptr, segments.data(), static_cast<int>(segments.size())};
+  ReceiveQueue* shared = qp->endpoint().config.shared_receives;
+  const Refusal refusal = shared != nullptr ? shared->post(request) : qp->post_receive(request);
+  if (refusal) throw std::runtime_error(refusal.reason);
+}
+
+Rig::Rig(bool a_extended, bool b_extended, std::uint64_t seed)
+    : a(wire, "198.18.0.1", a_extended, 2 * seed), b(wire, "198.18.0.2", b_extended, 2 * seed + 1) {}
+
+void Rig::connect(const Options& options, ibv_qp_type type) {
+  for (Host* host : {&a, &b}) {
+    if (host->qp == nullptr) host->qp = &host->engine.create_queue_pair(host->config(type));
+  }
+  connect_one(a, b, options);
+  connect_one(b, a, options);
+}
+
+void Rig::connect_one(Host& host, const Host& peer, const Options& options) {
+  const ibv_qp_type type = host.qp->endpoint().config.type;
+  const bool connected = type != IBV_QPT_UD;
+  const bool reliable = connected && type != IBV_QPT_UC;
+  ibv_qp_attr attributes{.qp_state = IBV_QPS_INIT,
+                         .path_mtu = options.mtu,
+                         .qkey = 0x1111,
+                         .rq_psn = options.psn,
+                         .sq_psn = options.psn,
+                         .dest_qp_num = peer.qp->qpn(),
+                         .qp_access_flags = options.access,
+                         .ah_attr = {.is_global = 1},
+                         .max_rd_atomic = options.max_reads,
+                         .max_dest_rd_atomic = options.max_reads,
+                         .min_rnr_timer = 8,  // 160 us
+                         .port_num = 1,
+                         .timeout = options.timeout,
+                         .retry_cnt = options.retry_count,
+                         .rnr_retry = options.rnr_retry};
+  std::memcpy(attributes.ah_attr.grh.dgid.raw, peer.address.bytes.data(), 16);
+  const auto when = [](bool condition, int mask) { return condition ? mask : 0; };
+
+  host.modify(attributes,
+              IBV_QP_PKEY_INDEX | IBV_QP_PORT | (connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY));
+  attributes.qp_state = IBV_QPS_RTR;
+  host.modify(attributes,
+              when(connected, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN) |
+                  when(reliable, IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+  attributes.qp_state = IBV_QPS_RTS;
+  host.modify(attributes,
+              IBV_QP_SQ_PSN | when(reliable, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                                                 IBV_QP_MAX_QP_RD_ATOMIC));
+}
+
+bool Rig::run_until(const std::function<bool()>& done, Duration limit) {
+  const Instant end = now + limit;
+  for (int polls_at_one_time = 0; !done();) {
+    const Instant due = std::min(a.engine.deadline(), b.engine.deadline());
+    if (due > end) {
+      now = end;
+      return false;
+    }
+    polls_at_one_time = due > now ? 0 : polls_at_one_time + 1;
+    if (polls_at_one_time > 10000) throw std::runtime_error("an engine spins without end");
+    now = std::max(now, due);
+    (a.engine.deadline() <= now ? a : b).engine.poll(now);
+  }
+  return true;
+}
+
+void Rig::run_for(Duration span) {
+  run_until([] { return false; }, span);
+}
+
+ibv_wc Rig::next(CompletionQueue& completions, Duration limit) {
+  if (run_until([&] { return !completions.empty(); }, limit)) return completions.pop().entry;
+  return {.status = IBV_WC_GENERAL_ERR};
+}
+
+ibv_send_wr request(ibv_wr_opcode opcode, const Host& target, std::size_t offset,
+                    std::uint64_t id) {
+  ibv_send_wr result{.wr_id = id, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+  result.wr.rdma = {target.address_of(offset), target.key};
+  return result;
+}
+
+ibv_send_wr atomic_request(ibv_wr_opcode opcode, const Host& target, std::size_t offset,
+                           std::uint64_t compare_add, std::uint64_t swap) {
+  ibv_send_wr result = request(opcode, target);
+  result.wr.atomic = {target.address_of(offset), compare_add, swap, target.key};
+  return result;
+}
+
+}  // namespace verbline::test

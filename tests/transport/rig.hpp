@@ -1,0 +1,134 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "engine/engine.hpp"
+#include "link/local_mailboxes.hpp"
+
+// Two engines joined by a wire that a test controls, in virtual time.
+namespace verbline::test {
+
+inline constexpr unsigned all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                                       IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+                                       IBV_ACCESS_MW_BIND;
+
+struct Datagram {
+  Route route;
+  std::vector<std::uint8_t> bytes;
+
+  std::uint8_t opcode() const { return bytes[0]; }
+  bool is_management() const { return load_big_endian<std::uint32_t, 3>(&bytes[5]) == 1; }
+};
+
+struct Wire {
+  static constexpr Duration latency = 5us;
+
+  // Returns the delay of each copy to deliver: none loses the packet. It may also change it.
+  std::function<std::vector<Duration>(Datagram&)> fate;
+  std::map<Address, std::multimap<Instant, Datagram>> inbound;
+};
+
+class WireLink final : public Link {
+ public:
+  WireLink(Wire& wire, const Address& address) : wire_(wire), inbound_(wire.inbound[address]) {}
+
+  const LinkProperties& properties() const override { return properties_; }
+  LinkCounters& counters() override { return counters_; }
+  std::span<const InPacket> receive(Instant now) override;
+  void send(std::span<OutPacket> packets, Instant now) override;
+  std::size_t room(Instant) override { return 64; }
+  Instant deadline() const override { return inbound_.empty() ? never : inbound_.begin()->first; }
+  void listen(const Address&) override {}
+  void join(const Address&, const Address&) override {}
+  void leave(const Address&, const Address&) override {}
+  std::uint8_t claim_qpn_block() override { return mailboxes_.claim_qpn_block(); }
+  bool claim(Mailbox mailbox) override { return mailboxes_.claim(mailbox); }
+  void release(Mailbox mailbox) override { mailboxes_.release(mailbox); }
+  bool forward(Mailbox, const InPacket&) override { return false; }
+
+ private:
+  LinkProperties properties_{.name = "wire",
+                             .path_count = 16,
+                             .receive_window_bytes = 256 * 1024,
+                             .batch_bytes = 8 * 1024,
+                             .host_jitter = 100us};
+  Wire& wire_;
+  std::multimap<Instant, Datagram>& inbound_;
+  LinkCounters counters_;
+  LocalMailboxes mailboxes_;
+  std::vector<Datagram> arrived_;
+  std::vector<InPacket> burst_;
+};
+
+// One engine with a queue pair, a completion queue for each direction, and a region of noise.
+struct Host final : Observer {
+  static constexpr Domain domain = 7;
+  static constexpr std::size_t memory_size = 512 * 1024;
+
+  Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed);
+  void on_event(ibv_event_type event) override { events.push_back(event); }
+  void on_completion() override { ++notifications; }
+
+  QueuePairConfig config(ibv_qp_type type);
+  std::uint32_t add_region(std::size_t offset, std::size_t length, unsigned access);
+  std::uint64_t address_of(std::size_t offset) const;
+  ibv_sge segment(std::size_t offset, std::uint32_t length) const;
+  std::vector<std::uint8_t> bytes(std::size_t offset, std::size_t length) const;
+  std::uint64_t word(std::size_t offset) const;
+  void modify(const ibv_qp_attr& attributes, int mask);
+  void post(ibv_send_wr request, std::vector<ibv_sge> segments);
+  void post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const;
+  std::uint64_t count(Counter counter) const { return engine.counters()[counter]; }
+
+  Address address;
+  WireLink link;
+  SeededRandom random;
+  std::vector<std::uint8_t> memory;
+  std::vector<ibv_event_type> events;
+  int notifications = 0;
+  CompletionQueue sent{1024, this};
+  CompletionQueue received{1024, this};
+  Engine engine;
+  std::uint32_t key;
+  QueuePair* qp = nullptr;
+};
+
+struct Options {
+  ibv_mtu mtu = IBV_MTU_1024;
+  std::uint32_t psn = 0x123456;
+  std::uint8_t timeout = 10;  // 4 ms
+  std::uint8_t retry_count = 7;
+  std::uint8_t rnr_retry = 7;
+  std::uint8_t max_reads = 4;
+  unsigned access = all_access;
+};
+
+class Rig {
+ public:
+  Rig(bool a_extended, bool b_extended, std::uint64_t seed = 1);
+
+  // Makes the queue pairs that are missing, and takes both to RTS. No time passes.
+  void connect(const Options& options = {}, ibv_qp_type type = IBV_QPT_RC);
+  static void connect_one(Host& host, const Host& peer, const Options& options);
+
+  // False if `limit` passed first.
+  bool run_until(const std::function<bool()>& done, Duration limit = 1s);
+  void run_for(Duration span);
+  // A general error stands for a completion that never came.
+  ibv_wc next(CompletionQueue& completions, Duration limit = 1s);
+
+  Instant now = Instant{} + 1s;
+  Wire wire;
+  Host a;
+  Host b;
+};
+
+// A signalled request aimed at `offset` in the target's region.
+ibv_send_wr request(ibv_wr_opcode opcode, const Host& target, std::size_t offset = 0,
+                    std::uint64_t id = 0);
+ibv_send_wr atomic_request(ibv_wr_opcode opcode, const Host& target, std::size_t offset,
+                           std::uint64_t compare_add, std::uint64_t swap = 0);
+
+}  // namespace verbline::test
