@@ -1,6 +1,5 @@
 #include "device/progress.hpp"
 
-#include <pthread.h>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -9,11 +8,11 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstring>
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
+#include "base/thread.hpp"
 
 namespace verbline {
 namespace {
@@ -64,27 +63,6 @@ void ask_for_short_slices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-// Signals are the program's, so the thread is born with all of them blocked.
-template <typename Body>
-std::thread start_without_signals(Body body) {
-  struct Blocked {
-    sigset_t before{};
-    Blocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-  } const blocked;
-  try {
-    return std::thread(std::move(body));
-  } catch (const std::system_error& error) {
-    throw Failure(error.code().value(),
-                  "cannot start the progress thread: {}; raise the limit on processes (ulimit -u)",
-                  error.what());
-  }
-}
-
 }  // namespace
 
 Progress::Progress(Engine& engine, Link& link, std::function<void()> housekeeping)
@@ -95,7 +73,13 @@ Progress::Progress(Engine& engine, Link& link, std::function<void()> housekeepin
       timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "a timer")) {
   watch(epoll_, EPOLL_CTL_ADD, timer_.get(), EPOLLIN | EPOLLET);
   if (link.descriptor() >= 0) watch(epoll_, EPOLL_CTL_ADD, link.descriptor(), EPOLLIN);
-  thread_ = start_without_signals([this] { run(); });
+  try {
+    thread_ = start_thread("verbline", [this] { run(); });
+  } catch (const std::system_error& error) {
+    throw Failure(error.code().value(),
+                  "cannot start the progress thread: {}; raise the limit on processes (ulimit -u)",
+                  error.what());
+  }
 }
 
 void Progress::stop() {
@@ -202,7 +186,6 @@ Instant Progress::next_look(Instant now) const {
 }
 
 void Progress::run() {
-  pthread_setname_np(pthread_self(), "verbline");
   ask_for_short_slices();
   Instant next_housekeeping = clock_now() + housekeeping_interval;
   while (!stopping_) {

@@ -31,8 +31,8 @@ QueuePair& Engine::create_queue_pair(const QueuePairConfig& config) {
 
 void Engine::modify_queue_pair(QueuePair& queue_pair, const ibv_qp_attr& change, int mask,
                                const Address& source) {
-  queue_pair.settle();
   const Endpoint& endpoint = queue_pair.endpoint();
+  if (endpoint.error_state) queue_pair.settle();
   const ibv_qp_attr next = checked_change(endpoint.config.type, endpoint.attributes, change, mask);
   if ((mask & IBV_QP_AV) != 0) {
     const Address destination = Address::from_ipv6(change.ah_attr.grh.dgid.raw);

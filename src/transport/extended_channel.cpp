@@ -33,10 +33,13 @@ void ExtendedChannel::receive(const InPacket& raw) {
     return endpoint_.count(Counter::drop_out_of_window);
   }
 
+  // With all our requests there, a peer is alive unless its responses are stuck on their way.
+  const bool stuck = sender_.idle() && frame.header.outstanding &&
+                     !(frame.is_data && frame.header.sequence == receiver_.delivered());
   const bool getting_through = sender_.on_ack(frame.header, frame.is_data ? nullptr : &frame.ack);
   // A failed queue pair still sees its last responses delivered, but must seem dead otherwise.
   if (endpoint_.failed()) return;
-  if (getting_through) requester_.on_sign_of_life();
+  if (getting_through && !stuck) requester_.on_sign_of_life();
   requester_.on_executed(frame.header.executed);
 
   if (frame.is_data) {
@@ -170,7 +173,8 @@ std::uint32_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& r
 wire::FrameHeader ExtendedChannel::frame_header() const {
   return {.delivered = receiver_.delivered(),
           .executed = wire::narrow(responder_.expected_psn()),
-          .hold = receiver_.hold()};
+          .hold = receiver_.hold(),
+          .outstanding = !sender_.idle()};
 }
 
 void ExtendedChannel::send_ack() {

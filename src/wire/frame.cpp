@@ -7,6 +7,7 @@ namespace {
 
 constexpr std::size_t inner_opcode_offset = bth_size + 1;
 constexpr std::size_t filler_offset = bth_size + 2;
+constexpr std::size_t flags_offset = bth_size + 3;
 constexpr std::size_t body_offset = bth_size + frame_header_size;
 constexpr std::size_t ack_fields_size = 8;
 constexpr std::size_t max_filler = 16;
@@ -20,7 +21,8 @@ std::size_t filler_for(const OpcodeInfo& info) {
 }
 
 void write_frame_header(const FrameHeader& header, std::uint8_t* to) {
-  store_big_endian<4>(to + bth_size, 0);
+  store_big_endian<3>(to + bth_size, 0);
+  to[flags_offset] = header.outstanding ? 1 : 0;
   store_big_endian<4>(to + bth_size + 4, header.sequence);
   store_big_endian<4>(to + bth_size + 8, header.delivered);
   to[bth_size + 12] = header.hold;
@@ -57,7 +59,8 @@ bool parse(Bytes bytes, Frame& frame) {
   frame.header = {.sequence = load_big_endian<std::uint32_t>(&bytes[bth_size + 4]),
                   .delivered = load_big_endian<std::uint32_t>(&bytes[bth_size + 8]),
                   .executed = load_big_endian<std::uint32_t, 3>(&bytes[bth_size + 13]),
-                  .hold = bytes[bth_size + 12]};
+                  .hold = bytes[bth_size + 12],
+                  .outstanding = (bytes[flags_offset] & 1) != 0};
   return frame.is_data ? parse_data(bytes, frame.packet)
                        : parse_ack(bytes.subspan(body_offset), frame.ack);
 }

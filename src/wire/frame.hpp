@@ -31,6 +31,8 @@ struct FrameHeader {
   std::uint32_t executed = 0;
   // How long ago the latest data frame arrived.
   std::uint8_t hold = 0;
+  // The sender has data frames of its own that are not yet acknowledged.
+  bool outstanding = false;
 };
 
 // The rest of an acknowledgement frame.

@@ -19,7 +19,7 @@ class BothModes : public Rig, public testing::TestWithParam<bool> {
   }
 };
 
-#define RUN_IN_BOTH_MODES(Suite)                        \
+#define RUN_IN_BOTH_MODES(Suite)                     \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Bool(), \
                            [](const auto& mode) { return mode.param ? "Extended" : "Standard"; })
 

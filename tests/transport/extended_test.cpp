@@ -134,6 +134,7 @@ TEST_F(Extended, TheTrafficClassIsKeptAndPacketsAreEcnCapable) {
   attributes.qp_state = IBV_QPS_SQD;
   attributes.ah_attr.grh.traffic_class = 0x68;
   a.modify(attributes, 0);
+  run_for(1us);
   a.modify(attributes, IBV_QP_AV);
   a.modify({.qp_state = IBV_QPS_RTS}, 0);
   wire.fate = [&](Datagram& datagram) {

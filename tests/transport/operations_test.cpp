@@ -143,8 +143,8 @@ TEST_P(Operations, XrcReachesOnlyTheQueuesOfItsDomain) {
   b.qp = &b.engine.create_queue_pair(target);
   establish();
   for (const Domain xrc_domain : {99, 98}) {
-    const std::uint32_t number = b.engine.create_shared_receives(
-        {Host::domain, 1, 1, nullptr, xrc_domain, &b.received});
+    const std::uint32_t number =
+        b.engine.create_shared_receives({Host::domain, 1, 1, nullptr, xrc_domain, &b.received});
     ibv_sge buffer = b.segment(0, 4096);
     ASSERT_FALSE(b.engine.shared_receives(number).post({.sg_list = &buffer, .num_sge = 1}));
     ibv_send_wr send = request(IBV_WR_SEND, b);
@@ -160,8 +160,8 @@ TEST_P(Operations, AWindowGrantsItsRangeUntilInvalidated) {
   ibv_mw window{.rkey = b.engine.memory().add_window(Host::domain, IBV_MW_TYPE_2)};
   ibv_mr region{.lkey = b.key};
   ibv_send_wr bind = request(IBV_WR_BIND_MW, a);
-  bind.bind_mw = {&window, ibv_inc_rkey(window.rkey),
-                  {&region, b.address_of(64), 64, IBV_ACCESS_REMOTE_WRITE}};
+  bind.bind_mw = {
+      &window, ibv_inc_rkey(window.rkey), {&region, b.address_of(64), 64, IBV_ACCESS_REMOTE_WRITE}};
   b.post(bind, {});
   ASSERT_EQ(next(b.sent).status, IBV_WC_SUCCESS);
   EXPECT_ANY_THROW(b.engine.memory().remove(b.key));

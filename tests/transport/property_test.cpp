@@ -84,9 +84,9 @@ class Flow {
  private:
   Step plan(std::size_t index) {
     static constexpr std::array opcodes{
-        IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE,          IBV_WR_RDMA_WRITE_WITH_IMM,
-        IBV_WR_SEND,       IBV_WR_SEND_WITH_IMM,       IBV_WR_RDMA_READ,
-        IBV_WR_RDMA_READ,  IBV_WR_ATOMIC_CMP_AND_SWP,  IBV_WR_ATOMIC_FETCH_AND_ADD};
+        IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE,         IBV_WR_RDMA_WRITE_WITH_IMM,
+        IBV_WR_SEND,       IBV_WR_SEND_WITH_IMM,      IBV_WR_RDMA_READ,
+        IBV_WR_RDMA_READ,  IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WR_ATOMIC_FETCH_AND_ADD};
     const ibv_wr_opcode opcode = opcodes[random_.below(opcodes.size())];
     Step step{.local = constant_offset + random_.below(constant_size - slot_size),
               .remote = target_offset + random_.below(target_size - slot_size),
@@ -221,7 +221,8 @@ class Trouble {
   std::vector<Duration> operator()(Datagram& datagram) {
     if (now_ >= end_) return {Wire::latency};
     const bool dead = now_ >= death_ && (dead_paths_ >> datagram.route.path & 1) != 0;
-    if (dead || random_.chance(loss_) || (datagram.is_management() && now_ < offers_pass_)) return {};
+    if (dead || random_.chance(loss_) || (datagram.is_management() && now_ < offers_pass_))
+      return {};
     if (random_.chance(marking_)) datagram.route.traffic_class |= ecn::congested;
     std::vector<Duration> delays(random_.chance(duplication_) ? 2 : 1, Wire::latency);
     for (Duration& delay : delays) {
@@ -252,9 +253,10 @@ void run(std::uint64_t seed, bool extended, TransportCounters& seen) {
   SeededRandom random(seed);
   Rig rig(extended || random.chance(0.5), extended, seed);
   rig.wire.fate = Trouble(random, rig.now);
-  rig.connect({.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + random.below(5)),
-               .psn = random.chance(0.5) ? wire::psn_mask - random.below(100) : random.below(1 << 24),
-               .max_reads = static_cast<std::uint8_t>(1 + random.below(8))});
+  rig.connect(
+      {.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + random.below(5)),
+       .psn = random.chance(0.5) ? wire::psn_mask - random.below(100) : random.below(1 << 24),
+       .max_reads = static_cast<std::uint8_t>(1 + random.below(8))});
   Flow forth(rig.a, rig.b, random);
   Flow back(rig.b, rig.a, random);
   const auto finished = [&] {

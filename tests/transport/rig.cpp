@@ -90,7 +90,8 @@ void Host::post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const {
 }
 
 Rig::Rig(bool a_extended, bool b_extended, std::uint64_t seed)
-    : a(wire, "198.18.0.1", a_extended, 2 * seed), b(wire, "198.18.0.2", b_extended, 2 * seed + 1) {}
+    : a(wire, "198.18.0.1", a_extended, 2 * seed),
+      b(wire, "198.18.0.2", b_extended, 2 * seed + 1) {}
 
 void Rig::connect(const Options& options, ibv_qp_type type) {
   for (Host* host : {&a, &b}) {
