@@ -1,0 +1,3 @@
+verbline_layer(sim
+  SOURCES all_reduce.cpp cluster.cpp fabric.cpp host.cpp scenario.cpp simulation.cpp transfers.cpp
+  DEPENDS verbline_engine)

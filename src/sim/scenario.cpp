@@ -1,0 +1,42 @@
+#include "sim/scenario.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/failure.hpp"
+
+namespace verbline::sim {
+
+unsigned Scenario::sender_count() const {
+  if (pattern != Pattern::incast) return hosts;
+  return senders != 0 ? senders : std::min(64U, hosts - 1);
+}
+
+Duration Scenario::longest_round_trip() const {
+  return 8 * cable_delay + 4 * poll_interval +
+         time_to_send(3 * queue_bytes + 8 * full_packet_bytes);
+}
+
+void Scenario::check() const {
+  if (senders != 0 && pattern != Pattern::incast) {
+    throw Failure(EINVAL, "only an incast has a number of senders; leave it out");
+  }
+  if (senders >= hosts) {
+    throw Failure(EINVAL, "{} senders and a receiver do not fit {} hosts; use {} hosts or more",
+                  senders, hosts, senders + 1);
+  }
+  if (pattern == Pattern::all_to_all && hosts > max_all_to_all_hosts) {
+    throw Failure(EINVAL, "an all-to-all of {} hosts has too many connections; use {} or fewer",
+                  hosts, max_all_to_all_hosts);
+  }
+  if (pattern == Pattern::all_reduce && message_bytes % sizeof(std::uint64_t) != 0) {
+    throw Failure(EINVAL, "an all-reduce adds 8-byte numbers; make a message a multiple of 8");
+  }
+  for (const CableEvent& event : events) {
+    if (event.leaf < leaf_count() && event.spine < spine_count()) continue;
+    throw Failure(EINVAL, "there is no cable {}:{}; leaves are 0 to {}, and spines 0 to {}",
+                  event.leaf, event.spine, leaf_count() - 1, spine_count() - 1);
+  }
+}
+
+}  // namespace verbline::sim

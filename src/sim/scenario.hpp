@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/time.hpp"
+#include "transport/environment.hpp"
+
+namespace verbline::sim {
+
+inline constexpr unsigned max_hosts = 4096;
+inline constexpr unsigned max_all_to_all_hosts = 512;
+// Payload and everything that the longest packet has round it on an Ethernet wire.
+inline constexpr std::size_t full_packet_bytes = 4210;
+// A host runs its engine at most this often, so packets come and go in small bursts.
+inline constexpr Duration poll_interval = 1us;
+
+enum class Pattern { permutation, incast, all_to_all, all_reduce };
+
+// The cable between a leaf and a spine fails or is repaired. Routing never learns of it.
+struct CableEvent {
+  unsigned leaf = 0;
+  unsigned spine = 0;
+  // From the start of the workload.
+  Duration time{};
+  bool up = false;
+};
+
+// Everything that decides a run.
+struct Scenario {
+  Pattern pattern = Pattern::permutation;
+  // Of one flow, or of each host's all-reduce buffer.
+  std::uint64_t bytes = 4 << 20;
+  std::uint32_t message_bytes = 64 << 10;
+  // Of an incast. Zero is 64, or every other host where there are fewer.
+  unsigned senders = 0;
+
+  unsigned hosts = 128;
+  unsigned hosts_per_leaf = 16;
+  // Zero is one for each host of a leaf, which gives full bisection.
+  unsigned spines = 0;
+  double bits_per_second = 100e9;
+  Duration cable_delay = 1us;
+  std::uint64_t queue_bytes = 256 << 10;
+  bool ecn = true;
+  // The chance that any one packet is lost on its way.
+  double loss = 0;
+  std::vector<CableEvent> events;
+
+  TransportConfig transport;
+  std::uint64_t seed = 1;
+
+  unsigned leaf_count() const { return (hosts + hosts_per_leaf - 1) / hosts_per_leaf; }
+  unsigned spine_count() const { return spines != 0 ? spines : hosts_per_leaf; }
+  unsigned sender_count() const;
+  Duration time_to_send(std::uint64_t size) const {
+    return from_seconds(8 * static_cast<double>(size) / bits_per_second);
+  }
+  // Across a spine, with every queue on the way full.
+  Duration longest_round_trip() const;
+
+  // Throws Failure if the fields do not go together.
+  void check() const;
+};
+
+}  // namespace verbline::sim

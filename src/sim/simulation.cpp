@@ -1,0 +1,98 @@
+#include "sim/simulation.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <numeric>
+
+#include "base/failure.hpp"
+#include "sim/cluster.hpp"
+
+namespace verbline::sim {
+namespace {
+
+constexpr std::uint64_t steps_between_reports = 4096;
+
+// std::shuffle differs between libraries, and what a seed stands for must not.
+std::vector<unsigned> shuffled_hosts(unsigned count, SeededRandom& random) {
+  std::vector<unsigned> hosts(count);
+  std::iota(hosts.begin(), hosts.end(), 0);
+  for (unsigned i = count; i > 1; --i) std::swap(hosts[i - 1], hosts[random.below(i)]);
+  return hosts;
+}
+
+double jain_index(const std::vector<std::uint64_t>& shares, unsigned count) {
+  double sum = 0;
+  double squares = 0;
+  for (const std::uint64_t share : shares) {
+    sum += static_cast<double>(share);
+    squares += static_cast<double>(share) * static_cast<double>(share);
+  }
+  return sum * sum / (count * squares);
+}
+
+void add_flows(Result& result, const Cluster& cluster, Instant start) {
+  for (const Cluster::Connection& connection : cluster.connections()) {
+    if (connection.end == never) {
+      throw Failure(EDEADLK, "the flow from host {} to host {} stalled; report this fault",
+                    connection.flow.from, connection.flow.to);
+    }
+    result.completion_times.push_back(connection.end - connection.start);
+    result.elapsed = std::max(result.elapsed, connection.end - start);
+  }
+  std::ranges::sort(result.completion_times);
+}
+
+void add_counters(Result& result, const Cluster& cluster) {
+  std::uint64_t received = 0;
+  for (const Host& host : cluster.hosts()) {
+    result.data_packets += host.link().data_packets_sent();
+    received += host.link().data_packets_received();
+    for (int i = 0; i < static_cast<int>(Counter::count); ++i) {
+      const auto counter = static_cast<Counter>(i);
+      result.transport.add(counter, host.engine().counters()[counter]);
+    }
+  }
+  result.resent_packets = result.data_packets - cluster.packets_needed();
+  result.needless_packets = received - cluster.packets_needed();
+}
+
+}  // namespace
+
+Duration Result::completion_percentile(double percent) const {
+  const double rank = std::ceil(percent * static_cast<double>(completion_times.size()) / 100);
+  return completion_times[std::max<std::size_t>(static_cast<std::size_t>(rank), 1) - 1];
+}
+
+Result simulate(const Scenario& scenario, const ProgressReport& report) {
+  scenario.check();
+  SeededRandom random(scenario.seed);
+  const std::vector<unsigned> hosts = shuffled_hosts(scenario.hosts, random);
+  const auto workload = scenario.pattern == Pattern::all_reduce ? make_all_reduce(scenario, hosts)
+                                                                : make_transfers(scenario, hosts);
+  Cluster cluster(scenario, *workload, random);
+  Fabric& fabric = cluster.fabric();
+  // The queue pairs agree on their mode before the workload's clock starts.
+  while (fabric.step()) continue;
+
+  Result result;
+  for (const auto& connection : cluster.connections()) result.bytes += connection.flow.bytes;
+  const Instant start = fabric.now();
+  fabric.start_faults();
+  workload->start(cluster);
+  for (std::uint64_t steps = 1; fabric.step(); ++steps) {
+    if (!report || steps % steps_between_reports != 0) continue;
+    report(static_cast<double>(cluster.bytes_arrived()) / static_cast<double>(result.bytes),
+           fabric.now() - start);
+  }
+
+  add_flows(result, cluster, start);
+  add_counters(result, cluster);
+  const unsigned receivers = scenario.pattern == Pattern::incast ? 1 : scenario.hosts;
+  result.goodput = 8 * static_cast<double>(result.bytes) / seconds_in(result.elapsed) / receivers;
+  result.fairness = jain_index(cluster.delivered_at_first_finish(), scenario.sender_count());
+  result.fabric = fabric.counters();
+  return result;
+}
+
+}  // namespace verbline::sim
