@@ -38,6 +38,8 @@ struct Host {
   // restart is never taken for the process before it.
   std::uint64_t guid = 0;
   std::uint32_t first_id = 0;
+  // The process is exiting, and its program is told nothing more.
+  bool leaving = false;
 };
 
 // The block of the process that chose a communication id.

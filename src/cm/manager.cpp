@@ -1,5 +1,6 @@
 #include "cm/manager.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <new>
 
@@ -56,7 +57,14 @@ void Manager::release(Endpoint& endpoint, Instant now) {
 }
 
 void Manager::shut_down(Instant now) {
+  host_.leaving = true;
   for (const auto& [id, endpoint] : endpoints_) endpoint->abandon(now);
+}
+
+bool Manager::awaits_answers() const {
+  return std::ranges::any_of(endpoints_, [](const auto& entry) {
+    return entry.second->phase_ == Endpoint::Phase::active;
+  });
 }
 
 void Manager::on_datagram(const wire::Mad& mad, const InPacket& packet, Instant now) {
@@ -122,7 +130,7 @@ void Manager::on_request(const Message& request, const InPacket& packet, Instant
   if (request.kind == Kind::req && (request.mtu < IBV_MTU_256 || request.mtu > IBV_MTU_4096)) {
     return refuse(request, route, wire::reject_reason::invalid_mtu);
   }
-  if (!listener->has_room()) return host_.counters.add(Counter::drop_backlog_full);
+  if (!listener->has_room() || host_.leaving) return host_.counters.add(Counter::drop_backlog_full);
   open_passive(request, route, *listener);
 }
 

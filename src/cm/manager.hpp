@@ -34,6 +34,8 @@ class Manager final : public ManagementAgent {
   void release(Endpoint& endpoint, Instant now);
   // Tells every peer that this process is leaving.
   void shut_down(Instant now);
+  // After that, whether any has yet to answer.
+  bool awaits_answers() const;
 
   std::uint32_t draw_psn() { return wire::narrow(host_.entropy.next()); }
   const Counters<Counter>& counters() const { return host_.counters; }

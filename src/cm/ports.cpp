@@ -35,12 +35,12 @@ void Binding::listen(Listener& listener) {
   listener_ = &listener;
 }
 
-bool Binding::extend(const Address& address) {
-  if (covers(address)) return true;
+void Binding::extend(const Address& address) {
+  if (covers(address)) return;
   request_.addresses.push_back(address);
-  if (ports_.acquire(*this, true)) return true;
+  if (ports_.acquire(*this, true)) return;
   request_.addresses.pop_back();
-  return false;
+  throw port_taken(port());
 }
 
 std::unique_ptr<Binding> Ports::bind(BindRequest request) {

@@ -44,11 +44,10 @@ class Binding {
   ~Binding();
 
   std::uint16_t port() const { return request_.port; }
-  Listener* listener() const { return listener_; }
   // Throws Failure if the port is shared.
   void listen(Listener& listener);
-  // Extends a listening binding to one more address. False if the port is taken there.
-  bool extend(const Address& address);
+  // Extends a listening binding to one more address. Throws Failure if the port is taken there.
+  void extend(const Address& address);
 
  private:
   friend class Ports;

@@ -224,9 +224,13 @@ TEST_F(Cm, ShuttingDownTellsEveryPeer) {
   connect();
   const End& connected = *active;
   request();
+  network.drop_if = first(Kind::dreq);
   server.manager.shut_down(network.now);
-  server.kill();
   network.run_for(1ms);
+  EXPECT_TRUE(server.manager.awaits_answers());
+  network.run_for(50ms);
+  EXPECT_FALSE(server.manager.awaits_answers());
+  EXPECT_EQ(server.requests.front().events, Events{established});
   EXPECT_TRUE(connected.saw(disconnected));
   EXPECT_EQ(active->events, Events{rejected});
 }
@@ -319,6 +323,10 @@ TEST_F(Cm, PortsAreExclusiveAcrossProcesses) {
   EXPECT_THROW(neighbour.bind(port, true), Failure);
   EXPECT_NO_THROW(server.manager.bind({RDMA_PS_UDP, port, {server.address}}));
   EXPECT_NO_THROW(server.manager.bind({space, port, {*Address::parse("2001:db8::2")}}));
+  const Address second = *Address::parse("192.0.2.3");
+  const auto elsewhere = neighbour.manager.bind({space, port, {second}});
+  EXPECT_THROW(server.listening->extend(second), Failure);
+  EXPECT_NO_THROW(server.listening->extend(*Address::parse("192.0.2.4")));
   server.listening.reset();
 
   auto shared = server.bind(port, true);
