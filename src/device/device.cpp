@@ -1,6 +1,7 @@
 #include "device/device.hpp"
 
 #include <pthread.h>
+#include <semaphore.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -33,13 +34,16 @@ bool any_running(const std::vector<LocalAddress>& addresses) {
   // A program may call exit() from a signal handler that interrupted a verb. This thread then
   // holds the engine's lock, so another one does the work and is given up on after a while.
   try {
-    auto* helper = new std::thread(start_thread("verbline-exit", Device::shut_down));
+    static sem_t done;
+    sem_init(&done, 0, 0);
+    start_thread("verbline-exit", [] {
+      Device::shut_down();
+      sem_post(&done);
+    }).detach();
     timespec deadline{};
     clock_gettime(CLOCK_REALTIME, &deadline);
     ++deadline.tv_sec;
-    pthread_timedjoin_np(helper->native_handle(), nullptr, &deadline);
-    // Never deleted: std::thread does not know of that join.
-    [[maybe_unused]] static std::thread* volatile kept = helper;
+    while (sem_timedwait(&done, &deadline) != 0 && errno == EINTR) continue;
   } catch (const std::exception& cause) {
     log::debug("leaving without a word to the peers: {}", cause.what());
   }

@@ -1,5 +1,7 @@
 #include "device/host_network.hpp"
 
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
@@ -83,12 +85,19 @@ void add_ipv6_addresses(std::vector<LocalAddress>& found) {
   });
 }
 
+// The kernel sets IFF_RUNNING up to a second after the carrier comes, so ask the driver too.
+bool has_carrier(int socket, ifreq request) {
+  ethtool_value link{.cmd = ETHTOOL_GLINK};
+  request.ifr_data = reinterpret_cast<char*>(&link);
+  return ioctl(socket, SIOCETHTOOL, &request) == 0 && link.data != 0;
+}
+
 // False if the interface is down or gone.
 bool describe_interface(int socket, LocalAddress& entry) {
   ifreq request{};
   entry.interface_name.copy(request.ifr_name, IFNAMSIZ - 1);
   if (ioctl(socket, SIOCGIFFLAGS, &request) < 0 || !(request.ifr_flags & IFF_UP)) return false;
-  entry.running = request.ifr_flags & IFF_RUNNING;
+  entry.running = (request.ifr_flags & IFF_RUNNING) || has_carrier(socket, request);
   if (ioctl(socket, SIOCGIFINDEX, &request) < 0) return false;
   entry.interface_index = request.ifr_ifindex;
   if (ioctl(socket, SIOCGIFMTU, &request) < 0) return false;

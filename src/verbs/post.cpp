@@ -26,12 +26,20 @@ int post_list(const char* verb, Device& device, Request* request, Request** bad,
   return report(verb, request->wr_id, refusal);
 }
 
+// Type 1 windows are bound by ibv_bind_mw alone, which keeps their key up to date.
+Refusal check_window(const ibv_send_wr& request) {
+  const ibv_mw* window = request.opcode == IBV_WR_BIND_MW ? request.bind_mw.mw : nullptr;
+  if (!window || window->type != IBV_MW_TYPE_1) return {};
+  return {EINVAL, "bind_mw.mw is of type 1; bind it with ibv_bind_mw"};
+}
+
 int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   const SoftQp& soft = *soft_qp(qp);
   return post_list("ibv_post_send", soft.device, requests, bad,
                    [&](const ibv_send_wr& request, Progress::Lock& lock) {
                      lock.posted_sends();
-                     return soft.core->post_send(request);
+                     const Refusal refusal = check_window(request);
+                     return refusal ? refusal : soft.core->post_send(request);
                    });
 }
 
@@ -57,7 +65,10 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
   ibv_send_wr request{
       .wr_id = bind->wr_id, .opcode = IBV_WR_BIND_MW, .send_flags = bind->send_flags};
   request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
-  const int error_number = post_send(qp, &request, nullptr);
+  const SoftQp& soft = *soft_qp(qp);
+  const int error_number = post_list<ibv_send_wr>(
+      "ibv_bind_mw", soft.device, &request, nullptr,
+      [&](const ibv_send_wr& only, Progress::Lock&) { return soft.core->post_send(only); });
   if (error_number == 0) mw->rkey = request.bind_mw.rkey;
   return error_number;
 }
@@ -66,6 +77,7 @@ Refusal post_all_or_none(SoftQp& qp, std::span<const ibv_send_wr> requests) {
   Progress::Lock lock(qp.device.progress());
   lock.posted_sends();
   for (const ibv_send_wr& request : requests) {
+    if (const Refusal refusal = check_window(request)) return refusal;
     if (const Refusal refusal = qp.core->check_send(request)) return refusal;
   }
   if (requests.size() > qp.core->send_room()) {

@@ -164,12 +164,19 @@ int query_device(ibv_context* context, ibv_device_attr* attr) {
 int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* input,
                     ibv_device_attr_ex* attr) {
   const verbs_context* extended = verbs_get_ctx(context);
-  if (!extended || !extended->query_device_ex) return EOPNOTSUPP;
-  return extended->query_device_ex(context, input, attr, sizeof(*attr));
+  const int error_number = extended && extended->query_device_ex
+                               ? extended->query_device_ex(context, input, attr, sizeof(*attr))
+                               : EOPNOTSUPP;
+  if (error_number != EOPNOTSUPP && error_number != ENOSYS) return error_number;
+  *attr = {};
+  return query_device(context, &attr->orig_attr);
 }
 
 int query_port(ibv_context* context, std::uint8_t port, ibv_port_attr* attr) {
-  if (is_soft(context)) return query_soft_port(context, port, attr, sizeof(*attr));
+  const verbs_context* extended = verbs_get_ctx(context);
+  if (extended && extended->query_port) {
+    return extended->query_port(context, port, attr, sizeof(*attr));
+  }
   *attr = {};
   return query_port_compat(context, port, reinterpret_cast<_compat_ibv_port_attr*>(attr));
 }

@@ -42,9 +42,10 @@ server_prefix=("${run[@]}" --addr 127.0.0.1 --)
 client_prefix=("${client_prefix[@]:0:6}" --addr 127.0.0.2 --)
 check "and connects with it" server_and_client ibv_rc_pingpong -g 0 -n 50 -c
 
-on a "${run[@]}" --addr "$address_a" -- stdbuf -oL ibv_asyncwatch >"$work/port" 2>&1 &
-on a "${run[@]}" -- stdbuf -oL ibv_asyncwatch >"$work/gids" 2>&1 &
-disown -a
+start_on a "${run[@]}" --addr "$address_a" -- stdbuf -oL ibv_asyncwatch >"$work/port" 2>&1
+port_watcher=$!
+start_on a "${run[@]}" -- stdbuf -oL ibv_asyncwatch >"$work/gids" 2>&1
+gid_watcher=$!
 limit=10
 for log in port gids; do wait_until grep -q 'async event FD' "$work/$log"; done
 on a ip address add 198.18.1.2/16 dev eth
@@ -53,13 +54,14 @@ on b ip link set eth down
 check "so does losing the carrier" wait_until grep -q IBV_EVENT_PORT_ERR "$work/port"
 on b ip link set eth up
 check "and getting it back" wait_until grep -q IBV_EVENT_PORT_ACTIVE "$work/port"
+stop "$port_watcher"
+stop "$gid_watcher"
 
 on b ip link set lo down
 on b ip link set eth down
 on b ip link set eth name ens5
 on b ip link set ens5 up
-wait_until prints 'state UP' on b ip link show ens5 >/dev/null
-check "one interface called ens5 gives an active port" prints PORT_ACTIVE on b "${run[@]}" -- ibv_devinfo
+check "one interface called ens5 gives an active port at once" prints PORT_ACTIVE on b "${run[@]}" -- ibv_devinfo
 on b ip link set ens5 down
 check "a host with no address is told so" \
   exits_with 1 'this host has no IP address' on b "${run[@]}" -- ibv_devinfo

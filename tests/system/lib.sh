@@ -60,6 +60,14 @@ network() {
 # on a|b COMMAND...: runs it there, for at most $limit seconds.
 on() { ip netns exec "$net-$1" timeout -s KILL "$limit" "${@:2}"; }
 
+# start_on a|b COMMAND...: the same in the background; $! is then for `wait` or `stop`.
+start_on() { ip netns exec "$net-$1" timeout -k 1 -s KILL "$limit" "${@:2}" & }
+
+stop() {
+  kill "$1" 2>/dev/null || true
+  wait "$1" || true
+}
+
 # wait_until COMMAND...: polls for up to $limit seconds.
 wait_until() {
   local deadline=$((SECONDS + limit))
@@ -107,12 +115,16 @@ client_host=b
 # kept in $work/server.log and $work/client.log.
 server_and_client() {
   local port=$((next_port++)) server status=0
-  on a "${server_prefix[@]}" "$@" -p "$port" >"$work/server.log" 2>&1 &
+  start_on a "${server_prefix[@]}" "$@" -p "$port" >"$work/server.log" 2>&1
   server=$!
   wait_for_port a "$port" "$server" || status=1
   on "$client_host" "${client_prefix[@]}" "$@" -p "$port" "$address_a" >"$work/client.log" 2>&1 ||
     status=$?
-  wait "$server" || status=$?
+  if ((status == 0)); then
+    wait "$server" || status=$?
+  else
+    stop "$server"
+  fi
   tail -n +1 "$work/server.log" "$work/client.log"
   return "$status"
 }

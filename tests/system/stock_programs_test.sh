@@ -18,13 +18,9 @@ pingpong() { prints 'iters in' server_and_client "$@" -g 0 -n 50; }
 side_by_side() {
   local run jobs=() index=0
   for run; do
-    (
-      work=$work/$next_port
-      mkdir "$work"
-      # shellcheck disable=SC2086
-      check "$run, client on $client_host" perftest $run
-      finish
-    ) &
+    mkdir "$work/$next_port"
+    # shellcheck disable=SC2086
+    { work=$work/$next_port check "$run, client on $client_host" perftest $run; finish; } &
     jobs+=($!)
     next_port=$((next_port + 1))
   done
@@ -46,12 +42,19 @@ side_by_side "ib_send_bw -n 200 -e" "ib_send_lat -n 20 -e"
 side_by_side "ib_write_bw -n 200 -b" "ib_write_bw -n 10 -q 64"
 side_by_side "ib_write_bw -n 200 -c UC" "ib_send_lat -n 20 -c UC"
 side_by_side "ib_send_bw -n 50 -c UD -s 1024" "ib_send_lat -n 20 -c UD"
-side_by_side "ib_write_bw -n 200 -c XRC" "ib_send_bw -n 200 --use-srq"
+side_by_side "ib_send_bw -n 200 --use-srq" "ib_write_bw -n 200 --odp"
 for kind in uc ud srq; do
   check "ibv_${kind}_pingpong" pingpong "ibv_${kind}_pingpong" -c
 done
-check "ibv_xsrq_pingpong" prints 'success' server_and_client ibv_xsrq_pingpong -g 0 -n 50
 check "ibv_rc_pingpong with events" pingpong ibv_rc_pingpong -c -e
 check "ibv_rc_pingpong with ibv_wr_*, timestamps and a prefetched on-demand region" \
   pingpong ibv_rc_pingpong -c -N -t -o -P
+
+# These two keep files under fixed names in /tmp, so each side gets a /tmp of its own.
+# shellcheck disable=SC2016
+server_prefix=(unshare --mount bash -ec 'cd "$0"; mount -t tmpfs none /tmp; mkdir -p "$0"
+  mount --no-canonicalize --bind . "$0"; exec "$@"' "$work" "${server_prefix[@]}")
+client_prefix=("${server_prefix[@]}")
+check "ibv_xsrq_pingpong" prints 'success' server_and_client ibv_xsrq_pingpong -g 0 -n 50
+check "ib_write_bw -c XRC" perftest ib_write_bw -n 200 -c XRC
 finish

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <csignal>
 #include <cstring>
 #include <numeric>
 #include <thread>
@@ -114,6 +115,8 @@ TEST_F(Traffic, ABoundWindowGrantsItsRangeAndHoldsItsRegion) {
   ibv_qp* qp = looped_qp(qp_init());
   const std::uint32_t old_key = window->rkey;
   ibv_mw_bind bind{.bind_info = {mr, at(1024), 64, IBV_ACCESS_REMOTE_WRITE}};
+  EXPECT_EQ(post(qp, {.opcode = IBV_WR_BIND_MW, .bind_mw = {window, 0, bind.bind_info}}, {}),
+            EINVAL);
   ASSERT_EQ(ibv_bind_mw(qp, window, &bind), 0);
   EXPECT_EQ(next_completion(cq).opcode, IBV_WC_BIND_MW);
   EXPECT_NE(window->rkey, old_key);
@@ -287,24 +290,49 @@ TEST_F(Traffic, ThreadsShareAQueuePairWhileOthersComeAndGo) {
   EXPECT_EQ(total, 3 * rounds);
 }
 
+// Runs `body` in a child that must end by itself, and gives its exit status.
+int status_of_child(const std::function<void()>& body) {
+  std::fflush(nullptr);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    body();
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
 TEST_F(Traffic, AForkedChildHasItsOwnDeviceAndLeavesItsParentsAlone) {
   ibv_qp* parents = looped_qp(qp_init());
   const auto write_works = [&](ibv_qp* qp) {
     return write(qp, segment(0, 64), at(1024), mr->rkey) == 0 &&
            next_completion(cq).status == IBV_WC_SUCCESS && copied_to(1024, 64);
   };
-  const pid_t child = fork();
-  if (child == 0) {
+  const auto start_afresh = [&] {
     const bool inert = write(parents, segment(0, 8), at(8), mr->rkey) == EIO;
     TearDown();
     SetUp();
     const bool works = write_works(looped_qp(qp_init()));
     _exit(inert && works && !HasFailure() ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
+  };
+  EXPECT_EQ(status_of_child(start_afresh), 0);
   EXPECT_TRUE(write_works(parents));
+}
+
+TEST_F(Traffic, ExitFromInsideAVerbDoesNotHang) {
+  const auto exit_while_posting = [&] {
+    TearDown();
+    SetUp();
+    // Inline data is read under the engine's lock.
+    void* unreadable = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    // NOLINTNEXTLINE(bugprone-signal-handler): programs do this on SIGINT.
+    std::signal(SIGSEGV, [](int) { std::exit(7); });
+    post(looped_qp(qp_init()), {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE},
+         {reinterpret_cast<std::uintptr_t>(unreadable), 8});
+    _exit(0);
+  };
+  EXPECT_EQ(status_of_child(exit_while_posting), 7);
 }
 
 }  // namespace
