@@ -5,4 +5,6 @@ verbline_layer(device SOURCES
   open_link.cpp
   progress.cpp
   settings.cpp
+  statistics_report.cpp
+  statistics_socket.cpp
   DEPENDS verbline_cm verbline_engine Threads::Threads)

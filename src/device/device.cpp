@@ -13,6 +13,8 @@
 #include "base/clock.hpp"
 #include "base/thread.hpp"
 #include "device/open_link.hpp"
+#include "device/statistics_report.hpp"
+#include "device/statistics_socket.hpp"
 #include "wire/cm_message.hpp"
 
 namespace verbline {
@@ -64,6 +66,7 @@ Device::Device(Settings settings)
       announced_active_(any_running(addresses_.entries()) && link_->carrier()),
       progress_(engine_, *link_, [this] { follow_host(); }) {
   lock()->management().attach(wire::cm_class, connections_);
+  statistics_socket_ = publish_statistics([this] { return report(); });
 }
 
 Device& Device::acquire() {
@@ -98,6 +101,10 @@ void Device::shut_down() {
   try {
     const auto engine = device->lock();
     device->connections_.shut_down(clock_now());
+    // For programs that end before `verbline stat` can ask.
+    if (log::enabled(log::Level::info)) {
+      log::info("totals:{}", totals_line(engine->statistics(), device->connections_.counters()));
+    }
   } catch (const std::exception& cause) {
     log::debug("not every peer was disconnected: {}", cause.what());
   }
@@ -120,6 +127,7 @@ void Device::after_fork_in_child() {
     device->progress_.after_fork_in_child();
     // Our copies of its sockets would keep the parent's port and numbers taken after it has gone.
     device->link_.reset();
+    device->statistics_socket_.reset();
   }
   start_mutex.unlock();
 }
@@ -169,6 +177,16 @@ void Device::listen_everywhere() {
   }
   if (first_failure && !listening) throw SetupFailure(*first_failure);
   listens_everywhere_ = true;
+}
+
+std::string Device::report() {
+  // Only the copying holds up the data path.
+  const auto [statistics, connections] = [this] {
+    auto engine = lock();
+    engine.caused_nothing();
+    return std::pair(engine->statistics(), connections_.counters());
+  }();
+  return statistics_report(statistics, connections);
 }
 
 void Device::follow_host() {

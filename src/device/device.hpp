@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/random.hpp"
@@ -42,6 +43,7 @@ class Device {
   void listen_everywhere();
 
   const Settings& settings() const { return settings_; }
+  const std::string& link_name() const { return link_name_; }
   // For the data path, which checks inherited() itself and throws nothing.
   Progress& progress() { return progress_; }
 
@@ -59,9 +61,11 @@ class Device {
   static void after_fork_in_parent();
   static void after_fork_in_child();
   void follow_host();
+  std::string report();
 
   Settings settings_;
   std::unique_ptr<Link> link_;
+  const std::string link_name_{link_->properties().name};
   AddressTable addresses_;
   SystemEntropy entropy_;
   Engine engine_;
@@ -72,6 +76,7 @@ class Device {
   std::atomic<bool> listens_everywhere_{false};
   std::uint64_t announced_gids_;
   bool announced_active_;
+  Descriptor statistics_socket_;
 
   // Last, since its thread uses all of the above.
   Progress progress_;

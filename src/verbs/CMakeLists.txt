@@ -5,6 +5,7 @@ verbline_layer(verbs SOURCES
   cq.cpp
   cq_extended.cpp
   device_list.cpp
+  direct.cpp
   domains.cpp
   event_queue.cpp
   memory.cpp
