@@ -4,6 +4,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
 add_executable(bare_udp bare_udp.cpp)
 target_link_libraries(bare_udp PRIVATE verbline_wire)
 
+add_executable(api_cost api_cost.cpp)
+target_link_libraries(api_cost PRIVATE verbline::verbline)
+
 if(TARGET PkgConfig::DPDK)
   add_executable(bare_dpdk bare_dpdk.cpp)
   set_target_properties(bare_dpdk PROPERTIES CXX_EXTENSIONS ON)

@@ -1,0 +1,11 @@
+verbline_layer(api SOURCES
+  completion_queue.cpp
+  connection.cpp
+  device.cpp
+  listener.cpp
+  memory.cpp
+  post.cpp
+  queue_pair.cpp
+  resolve.cpp
+  status.cpp
+  DEPENDS verbline_rdmacm verbline_verbs)

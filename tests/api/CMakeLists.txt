@@ -1,0 +1,1 @@
+verbline_test(api SOURCES api_test.cpp connection_test.cpp DEPENDS verbline::verbline Threads::Threads)

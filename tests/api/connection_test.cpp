@@ -1,0 +1,122 @@
+#include <dirent.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <future>
+
+#include "api/fixture.hpp"
+
+namespace verbline::test {
+namespace {
+
+class Connections : public OnDevice {
+ protected:
+  Listener listener{device, address, 0};
+
+  void connect(QueuePair& client, QueuePair& server) {
+    auto accepted =
+        std::async([&] { listener.next(patience).value().accept(server, {}, patience); });
+    client.connect(address, listener.port(), {}, patience);
+    accepted.get();
+  }
+};
+
+int open_descriptors() {
+  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir("/proc/self/fd"), closedir);
+  int count = 0;
+  while (readdir(folder.get()) != nullptr) ++count;
+  return count;
+}
+
+TEST_F(Connections, CarryGreetingsBothWaysAndThenData) {
+  using Full = std::array<char, Greeting::capacity>;
+  Full full{};
+  full.fill('g');
+  const Region<int> table(device, 100, Access::remote_read);
+  table[99] = 5;
+  QueuePair client(device), server(device);
+  auto reply = std::async(
+      [&] { return client.connect(" [" + address + "] ", listener.port(), full, patience); });
+
+  pollfd watched{.fd = listener.descriptor(), .events = POLLIN};
+  ASSERT_EQ(poll(&watched, 1, patience / 1ms), 1);
+  Request request = listener.next();
+  EXPECT_EQ(request.greeting().as<Full>(), full);
+  EXPECT_EQ(request.peer_address(), address);
+  EXPECT_FALSE(server.connected());
+  request.accept(server, table.remote(), patience);
+  const auto remote = reply.get().as<RemoteSpan<int>>();
+  EXPECT_TRUE(client.connected() && server.connected());
+
+  const Region<int> copy(device, 100);
+  ASSERT_EQ(outcome(client, Read{remote, copy}), Status::success);
+  EXPECT_EQ(copy[99], 5);
+  QueuePair another(device);
+  EXPECT_TRUE(refused([&] { request.accept(another); }, "has been answered"));
+}
+
+TEST_F(Connections, EitherEndsLeavingWakesTheOther) {
+  for (const bool client_leaves : {true, false}) {
+    for (const bool by_destruction : {true, false}) {
+      std::optional<QueuePair> leaver(std::in_place, device);
+      QueuePair stayer(device);
+      client_leaves ? connect(*leaver, stayer) : connect(stayer, *leaver);
+      stayer.post(Receive{.id = 3}).or_throw();
+      by_destruction ? leaver.reset() : leaver->disconnect();
+      const Completion flushed = stayer.receives().wait(patience);
+      EXPECT_EQ(flushed.status().code(), Status::flushed);
+      EXPECT_EQ(flushed.id(), 3U);
+      EXPECT_FALSE(stayer.connected());
+      stayer.disconnect();
+    }
+  }
+}
+
+TEST_F(Connections, ARefusalCanBeTriedAgain) {
+  QueuePair client(device), server(device);
+  auto dropped = std::async([&] { listener.next(patience).value(); });
+  EXPECT_TRUE(refused([&] { client.connect(address, listener.port(), {}, patience); }, "refused"));
+  dropped.get();
+  const std::uint16_t closed = Listener(device, address, 0).port();
+  EXPECT_TRUE(refused([&] { client.connect(address, closed, {}, patience); }, "nobody listens"));
+  const Listener deaf(device, address, 0);
+  EXPECT_TRUE(refused([&] { client.connect(address, deaf.port(), {}, 50ms); }, "does not answer"));
+
+  connect(client, server);
+  server.post(Receive{}).or_throw();
+  EXPECT_EQ(outcome(client, Send{}), Status::success);
+}
+
+TEST_F(Connections, RefuseBadSetUp) {
+  EXPECT_FALSE(listener.next(10ms));
+  EXPECT_TRUE(refused([&] { Listener(device, address, listener.port()); }, "cannot listen"));
+  QueuePair unreliable(device, {.transport = Transport::unreliable});
+  EXPECT_TRUE(refused([&] { unreliable.connect(address, listener.port()); }, "only reliable"));
+  EXPECT_TRUE(refused([&] { QueuePair(device).connect("", 1); }, "cannot find host"));
+}
+
+TEST_F(Connections, OutliveAWildcardListener) {
+  listener = Listener(device, "", 0);
+  QueuePair client(device), server(device);
+  connect(client, server);
+  listener = Listener(device, address, 0);
+  client.post(Receive{}).or_throw();
+  EXPECT_EQ(outcome(server, Send{}), Status::success);
+}
+
+TEST_F(Connections, LeaveNoDescriptorsBehind) {
+  const auto cycle = [&] {
+    const Device own = Device::open({.toward = address});
+    QueuePair client(own), server(device);
+    connect(client, server);
+  };
+  cycle();
+  const int before = open_descriptors();
+  constexpr int cycles = 20;
+  for (int i = 0; i < cycles; ++i) cycle();
+  // The soft device opens a socket for each path that it comes to use, and keeps it.
+  EXPECT_LT(open_descriptors() - before, cycles);
+}
+
+}  // namespace
+}  // namespace verbline::test
