@@ -1,15 +1,30 @@
 find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+# What perf, info and stat do, apart from their command lines. They use the device in libverbline.so.
+verbline_layer(tool_parts SOURCES
+  info/checks.cpp info/survey.cpp
+  perf/bandwidth.cpp perf/control.cpp perf/latency.cpp perf/plan.cpp perf/progress.cpp
+  perf/report.cpp perf/rig.cpp perf/session.cpp perf/streams.cpp
+  stat/views.cpp output.cpp quantity.cpp
+  DEPENDS verbline verbline_device nlohmann_json::nlohmann_json)
+# Reports need no speed, and JSON takes long to optimise.
+set_source_files_properties(info.cpp perf/report.cpp stat.cpp stat/views.cpp PROPERTIES
+                            COMPILE_OPTIONS -Og)
 
 # The command links the layers statically, so it sees more of them than libverbline.so exports.
 add_executable(verbline_tool
   command.cpp
+  info.cpp
   main.cpp
+  perf.cpp
   run.cpp
   settings.cpp
+  stat.cpp
   switch.cpp)
 set_target_properties(verbline_tool PROPERTIES OUTPUT_NAME verbline)
 target_compile_options(verbline_tool PRIVATE ${VERBLINE_STRICT_WARNINGS})
-target_link_libraries(verbline_tool PRIVATE CLI11::CLI11
+target_link_libraries(verbline_tool PRIVATE CLI11::CLI11 verbline_tool_parts
   verbline_device)
 
 # Parsing a command line needs no speed, and CLI11 takes long to optimise.

@@ -104,6 +104,10 @@ void Command::option(const std::string& names, const std::string& value_name,
       ->type_name(value_name);
 }
 
+bool Command::has_option(const std::string& name) const {
+  return app_->get_option_no_throw(name) != nullptr;
+}
+
 void Command::positional(const std::string& name, const std::string& help, Parser parse) {
   option(name, "", help, std::move(parse));
 }

@@ -40,6 +40,8 @@ class Command {
   void flag(const std::string& names, const std::string& help, bool& set);
   void option(const std::string& names, const std::string& value_name, const std::string& help,
               Parser parse);
+  // `name` is like "--size".
+  bool has_option(const std::string& name) const;
   // An optional positional argument.
   void positional(const std::string& name, const std::string& help, Parser parse);
   // Everything from the first positional argument or "--" on, untouched.

@@ -11,6 +11,8 @@ void declare_settings(Command command, std::initializer_list<std::string_view> o
   command.group("Settings (each is also a variable: --addr is VERBLINE_ADDR)");
   for (const auto& setting : all_settings()) {
     if (only.size() > 0 && std::ranges::count(only, setting.name) == 0) continue;
+    // `perf` has perftest's --mtu, and leaves the setting of that name to its variable.
+    if (command.has_option("--" + std::string(setting.name))) continue;
     command.option("--" + std::string(setting.name), std::string(setting.value_name),
                    std::string(setting.help), [&setting](const std::string& text) {
                      Settings checked;

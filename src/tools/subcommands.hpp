@@ -9,6 +9,9 @@
 namespace verbline::tools {
 
 void declare_run(Command program);
+void declare_perf(Command program);
+void declare_info(Command program);
+void declare_stat(Command program);
 void declare_switch(Command program);
 
 // Adds an option for each setting, or for those in `only`. Each is checked and put in the
