@@ -3,6 +3,7 @@ file(GLOB version_scripts CONFIGURE_DEPENDS *.map)
 
 add_library(verbline_preload SHARED ${sources})
 set_target_properties(verbline_preload PROPERTIES OUTPUT_NAME verbline-preload
+                      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                       BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN")
 target_include_directories(verbline_preload PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(verbline_preload PRIVATE ${VERBLINE_STRICT_WARNINGS})

@@ -1,0 +1,50 @@
+# What `cmake --install` lays out. Every part finds the others relative to itself, so the tree can be
+# installed under any prefix, and moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(share ${PROJECT_SOURCE_DIR}/src/tools/share)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/verbline)
+set(doc_dir ${CMAKE_INSTALL_DATAROOTDIR}/doc/verbline)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(verbline_tool PROPERTIES EXPORT_NAME tool BUILD_RPATH_USE_ORIGIN ON
+                      INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
+set_target_properties(verbline_preload PROPERTIES EXPORT_NAME preload)
+add_executable(verbline::tool ALIAS verbline_tool)
+add_library(verbline::preload ALIAS verbline_preload)
+target_include_directories(verbline SYSTEM INTERFACE $<BUILD_INTERFACE:${VERBLINE_VERBS_INCLUDE_DIR}>)
+
+install(TARGETS verbline verbline_preload verbline_tool EXPORT verbline
+        INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/verbline TYPE INCLUDE)
+
+install(EXPORT verbline NAMESPACE verbline:: FILE verbline-targets.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(verbline-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/verbline-config.cmake ${PROJECT_BINARY_DIR}/verbline-config-version.cmake
+        DESTINATION ${package_dir})
+
+file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/verbline.pc.in verbline.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/verbline.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(FILES ${share}/verbline.lua DESTINATION ${CMAKE_INSTALL_DATADIR}/verbline)
+install(FILES ${share}/completion.bash RENAME verbline
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+install(FILES LICENSE RENAME copyright DESTINATION ${doc_dir})
+install(FILES README.md DESTINATION ${doc_dir} OPTIONAL)
+install(DIRECTORY docs examples DESTINATION ${doc_dir} PATTERN quickstart EXCLUDE)
+
+# The manual page is made from --help, which needs a command that runs here.
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT verbline.1 VERBATIM
+    COMMAND ${share}/make-manual $<TARGET_FILE:verbline_tool> ${PROJECT_BINARY_DIR}/verbline.1
+    DEPENDS verbline_tool ${share}/make-manual ${share}/verbline.1.in)
+  add_custom_target(verbline_manual ALL DEPENDS verbline.1)
+  install(FILES ${PROJECT_BINARY_DIR}/verbline.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/package.cmake)
+endif()

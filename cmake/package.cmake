@@ -1,0 +1,20 @@
+# `cpack` in the build folder makes a Debian package.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Verbline project" CACHE STRING "The package's Maintainer field")
+set(CPACK_PACKAGE_DESCRIPTION
+    "A RoCE v2 stack in user space, on UDP sockets or DPDK. It runs unmodified
+libibverbs and librdmacm programs, and brings a C++ library and tools.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE
+    GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+# The public headers include <infiniband/verbs.h>.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS libibverbs-dev)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "perftest, ibverbs-utils, dpdk, wireshark")
+include(CPack)

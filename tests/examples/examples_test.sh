@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Every example, and every program in the docs.
+# shellcheck source=tests/system/lib.sh
+source "$(dirname "$0")/../system/lib.sh"
+network pair
+examples=$build/examples
+
+check "hello" prints "Hello over RDMA" on a "$examples/hello"
+check "hello is under 40 lines" test "$(wc -l <"$tests_dir/../examples/hello.cpp")" -lt 40
+check "key_value" prints "RPC .*all values right" on a "$examples/key_value"
+check "lock_service" prints "counted to 400" on a "$examples/lock_service"
+check "all_reduce" prints "5 ranks .*all sums right" on a "$examples/all_reduce" 5
+check "cache_blocks" prints "all 256 blocks" on a "$examples/cache_blocks"
+check "detector_stream" prints "in [1-9][0-9]* gaps" \
+  on a env VERBLINE_IMPAIR=loss=2% "$examples/detector_stream"
+
+copies() { on a "$examples/file_transfer" "$1" "$1.copy" && cmp "$1" "$1.copy"; }
+head -c 20000001 /dev/urandom >"$work/large"
+: >"$work/empty"
+check "file_transfer" copies "$work/large"
+check "file_transfer of nothing" copies "$work/empty"
+check "file_transfer overwrites nothing" exits_with 1 "exists|refused" copies "$work/large"
+check "and says what it needs" exits_with 1 "name the file" on a "$examples/file_transfer"
+
+between_hosts() {
+  on a "$examples/$1" listen "$address_a" 7471 "$work/far" >"$work/server.log" &
+  wait_until grep -q listening "$work/server.log" &&
+    on b "$examples/$1" connect "$address_a" 7471 "$work/large" && wait $!
+}
+for example in key_value lock_service cache_blocks detector_stream file_transfer; do
+  rm -f "$work/server.log"
+  check "$example between hosts" between_hosts $example
+done
+check "the file is the same" cmp "$work/large" "$work/far"
+
+for program in "$build"/tests/examples/bin/doc_*; do
+  check "${program##*/}" on a "$program"
+done
+finish
