@@ -104,6 +104,7 @@ class DpdkPort {
       for (const std::string& device : plan.devices) words.push_back("--vdev=" + device);
     }
     static std::vector<char*> pointers;
+    pointers.reserve(words.size());
     for (std::string& word : words) pointers.push_back(word.data());
     require(rte_eal_init(static_cast<int>(pointers.size()), pointers.data()) >= 0,
             "the EAL did not start");

@@ -33,7 +33,21 @@ DpdkConfig memif(int number, const std::string& role, const std::string& socket)
 const Route over_ipv4 = route("198.18.0.1", "198.18.0.2");
 const Route over_ipv6 = route("fd00::1", "fd00::2");
 
-bool shell(const std::string& command) { return std::system(command.c_str()) == 0; }
+pid_t spawn(std::vector<std::string> words) {
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  pid_t id = 0;
+  if (posix_spawn(&id, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0) {
+    throw std::runtime_error("cannot start " + words[0]);
+  }
+  return id;
+}
+
+bool shell(const std::string& command) {
+  int status = -1;
+  waitpid(spawn({"/bin/sh", "-c", command}), &status, 0);
+  return status == 0;
+}
 
 // Sends one packet again and again until it has arrived.
 bool reaches(Link& from, Link& to, const Route& way, std::size_t size = 4096) {
@@ -94,12 +108,8 @@ void expect_clean_transfers(Link& one, Link& two, std::size_t largest = 4096) {
 // This program again, as host 2 on a memif, sending back what it gets.
 class EchoProcess {
  public:
-  EchoProcess(std::string role, std::string socket) {
-    std::string program = "/proc/self/exe";
-    std::string mode = "echo";
-    const std::array<char*, 5> arguments{program.data(), mode.data(), role.data(), socket.data()};
-    EXPECT_EQ(posix_spawn(&id_, program.c_str(), nullptr, nullptr, arguments.data(), environ), 0);
-  }
+  EchoProcess(const std::string& role, const std::string& socket)
+      : id_(spawn({"/proc/self/exe", "echo", role, socket})) {}
   ~EchoProcess() {
     signal(SIGKILL);
     waitpid(id_, nullptr, 0);
@@ -119,7 +129,7 @@ class EchoProcess {
   }
 
  private:
-  pid_t id_ = 0;
+  pid_t id_;
 };
 
 // Death tests run first and in a fresh process, where the EAL has yet to start.
@@ -363,7 +373,7 @@ TEST_F(Veth, ReservesThePortOfAnAddressThatTheKernelOwnsToo) {
 }  // namespace
 }  // namespace verbline::test
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   if (argc == 4 && std::string_view(argv[1]) == "echo") {
     return verbline::test::EchoProcess::run(argv[2], argv[3]);
   }
@@ -373,4 +383,7 @@ int main(int argc, char** argv) {
     return 77;
   }
   return verbline::test::shell("ip link set lo up") ? RUN_ALL_TESTS() : 1;
+} catch (const std::exception& failure) {
+  std::puts(failure.what());
+  return 1;
 }

@@ -116,6 +116,17 @@ TEST_F(Switching, WakesAClientThatSleepsWithNoDeadline) {
   }
 }
 
+TEST_F(Switching, DeliversWhatAClientSentJustBeforeItEnded) {
+  for (std::uint32_t i = 1; i <= 20; ++i) {
+    std::this_thread::sleep_for(1ms);
+    const Process brief(name);
+    send_all(*brief.link, to_self, {10, numbered(i, 8, two.qpn)}, clock_now());
+    std::this_thread::sleep_for(i % 2 * 1ms);
+    brief.send(numbered(i, 8, two.qpn));
+  }
+  EXPECT_TRUE(two.await(20 * 11));
+}
+
 TEST_F(Switching, ClientsShareMailboxesAndNoOneElseDoes) {
   constexpr Mailbox service = 0x10000;
   EXPECT_TRUE(one.link->claim(service));

@@ -25,6 +25,10 @@ Client::~Client() {
   for (const auto& [group, local] : groups_) link_.leave(group, local);
 }
 
+bool Client::owns_any_block() const {
+  return std::ranges::any_of(channel_->owns_block, [](const auto& owned) { return owned.load(); });
+}
+
 bool Client::is_member(const Address& group) const {
   const auto first = groups_.lower_bound({group});
   return first != groups_.end() && first->group == group;
@@ -61,6 +65,12 @@ std::size_t Client::send_its_packets(std::size_t limit, Instant now) {
   link_.send({packets.data(), count}, now);
   reader_.release();
   return count;
+}
+
+void Client::send_last_packets(Instant now) {
+  for (std::size_t left = PacketRing::capacity / cache_line / burst_size; left > 0; --left) {
+    if (send_its_packets(burst_size, now) == 0) return;
+  }
 }
 
 // A list that is read while it changes is read again, since the version changes after it.

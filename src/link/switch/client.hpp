@@ -22,12 +22,15 @@ class Client {
   bool owns(std::uint8_t block) const {
     return channel_->owns_block[block].load(std::memory_order_relaxed);
   }
+  bool owns_any_block() const;
   bool is_member(const Address& group) const;
   // Whether packets have waited for it for a while, without its reading any.
   bool is_stalled(Instant now);
 
   // Passes up to `limit` of its packets to the link, and returns how many.
   std::size_t send_its_packets(std::size_t limit, Instant now);
+  // A process may end just after its last acknowledgement, for which the peer is waiting.
+  void send_last_packets(Instant now);
   void follow_its_groups();
 
   void deliver(const InPacket& packet);

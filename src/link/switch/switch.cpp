@@ -116,11 +116,12 @@ Client* Switch::owner_of(std::uint8_t block) {
   return owner = found == clients_.end() ? nullptr : found->get();
 }
 
-// One client keeps the job for as long as it reads, which keeps a peer's datagrams in order.
+// One client keeps the job for as long as it reads, which keeps a peer's datagrams in order. One
+// with no block has only opened the device, and is not listening.
 Client* Switch::steward(Instant now) {
   if (steward_ != nullptr && !steward_->is_stalled(now)) return steward_;
   for (const auto& client : clients_) {
-    if (!client->is_stalled(now)) return steward_ = client.get();
+    if (client->owns_any_block() && !client->is_stalled(now)) return steward_ = client.get();
   }
   return steward_;
 }
@@ -149,6 +150,7 @@ void Switch::survey() {
       newcomers_.erase(newcomer);
       admit(std::move(taken));
     } else if (client != clients_.end() && !take_wake_ups(socket)) {
+      (*client)->send_last_packets(clock_now());
       remove(**client, "has gone");
     }
   }

@@ -111,6 +111,7 @@ std::size_t EthdevPort::poll_queue() {
   if (parts_.memif && !parts_.memif->enter()) return 0;
   const std::size_t count = rte_eth_rx_burst(id_, 0, received_.data(), Ethdev::burst_size);
   if (parts_.memif) parts_.memif->leave();
+  if (parts_.memif && count == 0) parts_.memif->note_drained();
   return count;
 }
 
@@ -170,7 +171,7 @@ bool EthdevPort::flush(Instant now) {
 
 // Returns whether the backlog is gone.
 bool EthdevPort::transmit() {
-  if (parts_.memif && !parts_.memif->enter()) return false;
+  if (parts_.memif && !parts_.memif->enter_patiently()) return false;
   const DriverScope scope;
   const auto count = static_cast<std::uint16_t>(backlog_count_);
   // Some NICs want the checksum field in a form of their own.

@@ -26,6 +26,7 @@ constexpr Duration short_stay = 2ms;
 constexpr std::uint64_t leave_microseconds = 30;
 constexpr std::uint64_t idle_microseconds = 4000;
 constexpr Duration retry_pause = 20ms;
+constexpr Duration longest_leave = 10ms;
 constexpr Duration longest_wait = 1s;
 
 struct Registry {
@@ -40,6 +41,12 @@ struct Registry {
 Registry& registry() {
   static auto& instance = *new Registry;
   return instance;
+}
+
+template <typename Condition>
+void wait_up_to(Duration length, Condition done) {
+  const Instant limit = clock_now() + length;
+  while (!done() && clock_now() < limit) std::this_thread::sleep_for(500us);
 }
 
 void tend(Watch& watch, Instant now) {
@@ -67,6 +74,11 @@ void stay(const Watches& watches, Duration length) {
     std::unique_lock lock(shared.mutex);
     shared.changed.wait_for(lock, length, [&] { return shared.dirty; });
   }
+  // The rings of a peer that has just exited still hold its last acknowledgements.
+  for (const auto& watch : watches) {
+    watch->drained = false;
+    wait_up_to(length, [&] { return watch->drained || !watch->admitted || !watch->wanted; });
+  }
   for (const auto& watch : watches) watch->admitted = false;
   for (const auto& watch : watches) {
     while (watch->bursting) std::this_thread::sleep_for(10us);
@@ -93,12 +105,6 @@ void take_turn(void* /*unused*/) {
   shared.running = !shared.watches.empty() && rte_eal_alarm_set(pause, take_turn, nullptr) == 0;
 }
 
-template <typename Condition>
-void wait_briefly(Condition done) {
-  const Instant limit = clock_now() + longest_wait;
-  while (!done() && clock_now() < limit) std::this_thread::sleep_for(500us);
-}
-
 }  // namespace
 
 MemifKeeper::MemifKeeper(const Ethdev& port, const PortPlan& plan)
@@ -113,8 +119,18 @@ MemifKeeper::MemifKeeper(const Ethdev& port, const PortPlan& plan)
     shared.watches.push_back(watch_);
   }
   shared.changed.notify_one();
-  wait_briefly(
-      [&] { return watch_->tried && (!watch_->client || !watch_->started || watch_->admitted); });
+  wait_up_to(longest_wait, [&] {
+    return watch_->tried && (!watch_->client || !watch_->started || watch_->admitted);
+  });
+}
+
+bool MemifKeeper::enter_patiently() {
+  if (enter()) return true;
+  for (const Instant limit = clock_now() + longest_leave; connected() && clock_now() < limit;) {
+    std::this_thread::yield();
+    if (enter()) return true;
+  }
+  return false;
 }
 
 MemifKeeper::~MemifKeeper() {
@@ -125,7 +141,7 @@ MemifKeeper::~MemifKeeper() {
     shared.dirty = true;
   }
   shared.changed.notify_one();
-  wait_briefly([&] { return !watch_->started; });
+  wait_up_to(longest_wait, [&] { return !watch_->started; });
 }
 
 }  // namespace verbline::dpdk

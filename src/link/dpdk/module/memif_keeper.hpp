@@ -34,6 +34,12 @@ class MemifKeeper {
   }
   void leave() { watch_->bursting.store(false, std::memory_order_release); }
 
+  // As enter(), but sits out the interrupt thread's short leave: the caller may exit next, and what
+  // it has sent must not be left waiting.
+  bool enter_patiently();
+  // Call it after a receive burst that found nothing.
+  void note_drained() { watch_->drained.store(true, std::memory_order_relaxed); }
+
   // Shared with the interrupt thread.
   struct Watch {
     const Ethdev* port;
@@ -45,6 +51,7 @@ class MemifKeeper {
     std::atomic<bool> connected{false};
     std::atomic<bool> admitted{false};
     std::atomic<bool> bursting{false};
+    std::atomic<bool> drained{false};
     Instant next_attempt{};
   };
 
