@@ -124,7 +124,8 @@ Verdict Executor::place_datagram(const wire::Packet& packet, const InPacket& raw
   complete_message(packet.headers,
                    {.opcode = IBV_WC_RECV,
                     .byte_len = static_cast<std::uint32_t>(header.size() + packet.payload.size()),
-                    .wc_flags = IBV_WC_GRH});
+                    .wc_flags = IBV_WC_GRH,
+                    .sl = routing_header_type(raw.route)});
   return Verdict::done;
 }
 

@@ -13,4 +13,10 @@ using RoutingHeader = std::array<std::uint8_t, 40>;
 
 RoutingHeader routing_header_of(const InPacket& packet);
 
+// Which of the two it is. Ethernet has no service level, so RoCE NICs put this in the completion's
+// `sl`, and programs rely on it.
+inline std::uint8_t routing_header_type(const Route& route) {
+  return route.source.is_ipv4() ? 2 : 1;
+}
+
 }  // namespace verbline

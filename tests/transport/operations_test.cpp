@@ -219,6 +219,7 @@ TEST_F(Unreliable, DatagramsNeedTheQueueKeyAndMustFitTheMtu) {
   EXPECT_EQ(got.byte_len, 40 + 1024);
   EXPECT_EQ(got.src_qp, a.qp->qpn());
   EXPECT_EQ(Address::from_ipv4(&b.memory[32]), a.address);
+  EXPECT_EQ(got.sl, 2) << "the header type, IPv4";
   EXPECT_EQ(b.bytes(40, 1024), a.bytes(0, 1024));
   EXPECT_EQ(b.count(Counter::drop_wrong_queue_key), 1);
 }
