@@ -26,7 +26,7 @@ unprivileged=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 
 clean_up() {
   local node
-  for node in a b; do
+  for node in a b c d; do
     # Only this test's processes live in its namespaces.
     ip netns pids "$net-$node" 2>/dev/null | xargs -r kill -KILL 2>/dev/null || true
   done
@@ -46,7 +46,8 @@ need() {
   for program; do command -v "$program" >/dev/null || skip "$program is not installed"; done
 }
 
-# network pair | network fabric PATHS RATE: makes hosts a ($address_a) and b ($address_b).
+# network pair | star | fabric PATHS RATE: makes hosts a ($address_a) and b ($address_b), and in a
+# star also c and d.
 network() {
   need ip ss
   ((EUID == 0)) || skip "network namespaces need root"
