@@ -8,4 +8,7 @@ set_target_properties(verbline_preload PROPERTIES OUTPUT_NAME verbline-preload
 target_include_directories(verbline_preload PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(verbline_preload PRIVATE ${VERBLINE_STRICT_WARNINGS})
 target_link_libraries(verbline_preload PRIVATE verbline ${CMAKE_DL_LIBS})
+# With a RUNPATH, the loader would pass over a newer libstdc++ that the program's RPATH leads to,
+# and the program's plug-ins would then fail to load.
+target_link_options(verbline_preload PRIVATE LINKER:--disable-new-dtags)
 verbline_limit_exports(verbline_preload ${version_scripts})

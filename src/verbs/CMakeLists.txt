@@ -1,6 +1,7 @@
 verbline_layer(verbs SOURCES
   address_handle.cpp
   address_space.cpp
+  buffer.cpp
   context.cpp
   cq.cpp
   cq_extended.cpp

@@ -30,8 +30,11 @@ int dealloc_td(ibv_td* td) { return destroy("ibv_dealloc_td", static_cast<SoftTd
 // Allocators place buffers that a device reaches by DMA. There are none, so they are never called.
 ibv_pd* alloc_parent_domain(ibv_context* context, ibv_parent_domain_init_attr* init) {
   return guarded("ibv_alloc_parent_domain", [&]() -> ibv_pd* {
+    // Newer headers name it: a permission to share buffers with a confidential guest's host.
+    constexpr unsigned may_share = 1 << 2;
     check_flags("comp_mask", init->comp_mask,
-                IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT);
+                IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+                    may_share);
     auto* inner = required<SoftPd>("pd", init->pd, context);
     auto parent = std::make_unique<SoftPd>(context, inner->handle);
     parent->inner.reset(inner);

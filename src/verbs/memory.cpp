@@ -3,7 +3,6 @@
 
 #include "verbs/address_space.hpp"
 #include "verbs/domains.hpp"
-#include "verbs/newer_verbs.hpp"
 #include "verbs/system_library.hpp"
 #include "verbs/verbs.hpp"
 
@@ -27,18 +26,6 @@ struct SoftMw : ibv_mw, Resource {
   explicit SoftMw(SoftPd* in) : ibv_mw{in->context, in}, Resource(in->context), domain(in) {}
 
   Use<SoftPd> domain;
-};
-
-// The fields of ibv_mr_init_attr, which older headers lack, as far as we read them.
-struct RegionInit {
-  static constexpr std::uint64_t has_iova = 1;
-  static constexpr std::uint64_t has_address = 2;
-
-  std::size_t length;
-  int access;
-  std::uint64_t comp_mask;
-  std::uint64_t iova;
-  void* address;
 };
 
 constexpr unsigned writing_access =
@@ -148,20 +135,6 @@ ibv_mr* reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uint64_
                      unsigned access) {
   if (is_soft(pd->context)) return register_soft(pd, address, length, iova, access);
   return system_verb<"ibv_reg_mr_iova2", ibv_mr*>(pd, address, length, iova, access);
-}
-
-ibv_mr* reg_mr_ex(ibv_pd* pd, void* init) {
-  if (!is_soft(pd->context)) return system_verb<"ibv_reg_mr_ex", ibv_mr*>(pd, init);
-  return guarded("ibv_reg_mr_ex", [&] {
-    const auto& given = *static_cast<const RegionInit*>(init);
-    check_flags("comp_mask", given.comp_mask, RegionInit::has_iova | RegionInit::has_address);
-    if (!(given.comp_mask & RegionInit::has_address)) {
-      throw Failure(EINVAL, "comp_mask names no memory; set IBV_REG_MR_MASK_ADDR");
-    }
-    const auto iova =
-        given.comp_mask & RegionInit::has_iova ? given.iova : number_of(given.address);
-    return register_soft(pd, given.address, given.length, iova, given.access);
-  });
 }
 
 int rereg_mr(ibv_mr* mr, int flags, ibv_pd* pd, void* address, std::size_t length, int access) {

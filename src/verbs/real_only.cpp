@@ -85,14 +85,6 @@ void* alloc_dmah(ibv_context* context, void* init) {
   return real_only<"ibv_alloc_dmah", void*>(context, context, init);
 }
 
-void* alloc_buf(ibv_pd* pd, std::size_t size, void** buffer) {
-  return real_only<"ibv_alloc_buf", void*>(pd->context, pd, size, buffer);
-}
-
-ibv_mr* reg_buf_mr(ibv_pd* pd, void* buffer, void* address, std::size_t length, int access) {
-  return real_only<"ibv_reg_buf_mr", ibv_mr*>(pd->context, pd, buffer, address, length, access);
-}
-
 int query_comp_cntr_caps(ibv_context* context, void* caps, std::size_t caps_size) {
   return real_only<"_ibv_query_comp_cntr_caps">(context, context, caps, caps_size);
 }

@@ -35,9 +35,9 @@ check "another preload is kept, and ours is added once" \
 
 for name in 'with space' 'with:colon' 'alone'; do
   mkdir "$work/$name"
-  cp -a "$work/bin" "$work/$name/"
-  [[ $name == alone ]] || cp -a "$work/lib" "$work/$name/"
+  cp -a "$work/bin" "$work/lib" "$work/$name/"
 done
+rm "$work"/alone/lib/libverbline-preload.so*
 check "a tree with a space in its path" prints 'with space/lib/libverbline-preload.so' \
   "$work/with space/bin/verbline" run -- cat /proc/self/maps
 check "a path that the loader cannot take" \

@@ -28,6 +28,12 @@ check "the soft device can be hidden" \
 check "dlopen and dlvsym reach it" prints '^device verbline0' "${bare[@]}" "$build/tests/bin/dlopen_user"
 check "dlopen keeps the caller's RUNPATH" prints '^plug-in 42' "${bare[@]}" "$build/tests/bin/dlopen_user"
 
+mkdir "$work/own"
+cp "$build/tests/bin/rpath_user" "$work/"
+ln -s "$(ldd "$verbline" | awk '$1 ~ /^libstdc/ { print $3 }')" "$work/own/"
+check "a program keeps the C++ library that it brings" \
+  prints "=> $work/own/libstdc" "${bare[@]}" LD_TRACE_LOADED_OBJECTS=1 "$work/rpath_user"
+
 check "sysfs lists the device" prints '^verbline0$' "${bare[@]}" ls /sys/class/infiniband
 check "and its interface" prints '^lo$' "${bare[@]}" ls "$device/device/net/"
 check "a long listing" prints '^-r.* node_guid$' "${bare[@]}" ls -l "$device"

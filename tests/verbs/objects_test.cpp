@@ -111,6 +111,21 @@ TEST_F(Verbs, OnDemandPagesComeInOnlyWhenAdvised) {
   munmap(start, page);
 }
 
+TEST_F(Verbs, AnAllocatedBufferRegistersWithinItsBoundsAndDomain) {
+  void* handle = nullptr;
+  auto* start = static_cast<char*>(alloc_buf(pd, 100, &handle));
+  ASSERT_NE(start, nullptr);
+  EXPECT_EQ(reg_buf_mr(pd, handle, start + 1, 100, full_access), nullptr);
+  EXPECT_EQ(reg_buf_mr(own(alloc_pd(context), dealloc_pd), handle, start, 1, 0), nullptr);
+  ibv_mr* region = reg_buf_mr(pd, handle, start + 1, 99, full_access);
+  ASSERT_NE(region, nullptr);
+  EXPECT_EQ(region->addr, start + 1);
+  EXPECT_EQ(export_buf_dmabuf_fd(handle), -1);
+  EXPECT_EQ(errno, ENODATA);
+  EXPECT_EQ(dereg_mr(region), 0);
+  free_buf(handle);
+}
+
 TEST_F(Verbs, ObjectsInUseAreBusy) {
   ibv_comp_channel* channel = own(create_comp_channel(context), destroy_comp_channel);
   ibv_td_init_attr no_options{};
