@@ -11,8 +11,12 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXE
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+file(CONFIGURE OUTPUT debian/triggers CONTENT "activate-noawait ldconfig\n")
+file(CONFIGURE OUTPUT debian/shlibs CONTENT
+     "libverbline @PROJECT_VERSION_MAJOR@ verbline (>= @PROJECT_VERSION@)
+libverbline-preload @PROJECT_VERSION_MAJOR@ verbline (>= @PROJECT_VERSION@)\n")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers
+                                       ${PROJECT_BINARY_DIR}/debian/shlibs)
 # The public headers include <infiniband/verbs.h>.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS libibverbs-dev)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers")

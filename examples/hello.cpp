@@ -4,6 +4,8 @@
 #include <string_view>
 #include <verbline/verbline.hpp>
 
+using namespace std::chrono_literals;
+
 int main() try {
   const auto device = verbline::Device::open({.toward = "127.0.0.1"});
 
@@ -11,7 +13,7 @@ int main() try {
   verbline::Region<char> inbox(device, 64, verbline::Access::remote_write);
   verbline::QueuePair server(device);
   verbline::Listener listener(device, "127.0.0.1", 0);
-  auto accepted = std::async([&] { listener.next().accept(server, inbox.remote()); });
+  auto accepted = std::async([&] { listener.next(10s).value().accept(server, inbox.remote()); });
 
   // The client learns where that memory is, and writes to it.
   verbline::QueuePair client(device);

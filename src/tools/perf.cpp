@@ -93,7 +93,11 @@ void complete(Arguments& arguments) {
   if (options.rdma_cm && plan.reliable() && plan.mtu != 0) {
     throw Failure(EINVAL, "rdma_cm picks the MTU itself; drop -m or -R");
   }
-  if (Settings::from_environment().uses_dpdk() && options.local) {
+  const Settings settings = Settings::from_environment();
+  if (options.local && settings.addresses.empty() && !settings.uses_switch()) {
+    setenv("VERBLINE_ADDR", "127.0.0.1", 1);
+  }
+  if (options.local && settings.uses_dpdk()) {
     throw Failure(
         EINVAL, "two processes cannot share a DPDK port; start each end with its own, not --local");
   }

@@ -40,15 +40,17 @@ bool is_loopback(const std::string& address) {
 
 // The soft device has all the host's addresses. Unless told which, use the one that has just
 // proved to reach the other end.
-Device at_address_of(const Socket& socket, Device device, const Options& options) {
+Device toward(const std::string& host, Device device, const Options& options) {
   if (!device.is_soft() || options.device.gid_index || is_set("VERBLINE_ADDR")) return device;
-  DeviceOptions narrowed = options.device;
-  narrowed.toward = socket.local_address();
-  return Device::open(narrowed);
+  try {
+    return Device::open({.name = device.name(), .toward = host});
+  } catch (const Error&) {
+    return device;  // The ends met on a network that its link is not on.
+  }
 }
 
 Meeting meet_over_tcp(Socket socket, Device device, const Options& options, std::string_view peer) {
-  Device chosen = at_address_of(socket, std::move(device), options);
+  Device chosen = toward(socket.local_address(), std::move(device), options);
   return {std::move(chosen), Control(stream_over(std::move(socket)), peer)};
 }
 
@@ -90,14 +92,14 @@ Meeting meet_client(const Options& options, const std::function<void(std::uint16
   }
   const auto listener = std::make_shared<Listener>(device, "", options.port);
   announce(listener->port());
-  Control control(stream_over(device, [&](QueuePair& qp) { listener->next().accept(qp); }),
-                  "client");
+  Request first = listener->next();
+  Control control(stream_over(device, [&](QueuePair& qp) { first.accept(qp); }), "client");
   const auto accept = [listener](QueuePair& qp) {
     auto request = listener->next(15s);
     if (!request) Status(Status::unreachable).or_throw();
     request->accept(qp);
   };
-  return {std::move(device), std::move(control), accept};
+  return {toward(first.peer_address(), std::move(device), options), std::move(control), accept};
 }
 
 Identity identity_of(const Device& device) {
@@ -208,7 +210,6 @@ int run_end(Meeting meeting, const Options& options, bool is_client) {
 
 // Two processes, so that each end has an engine and a CPU figure of its own.
 int run_locally(Options options) {
-  if (!is_set("VERBLINE_ADDR")) setenv("VERBLINE_ADDR", "127.0.0.1", 1);
   options.port = 0;
   std::array<int, 2> ends{};
   const pid_t child =

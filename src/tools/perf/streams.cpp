@@ -95,15 +95,15 @@ class QueuePairStream final : public Stream {
     while (!bytes.empty()) {
       const auto piece = memory_.subspan(depth * piece_size, std::min(piece_size, bytes.size()));
       bytes.remove_prefix(bytes.copy(piece.data(), piece.size()));
-      complete(Send{.from = piece});
+      post(Send{.from = piece});
+      while (unfinished_ > 0 && qp_.sends().wait(10s).status() != Status::timed_out) --unfinished_;
     }
   }
 
   std::string read(Duration timeout) override {
     const Completion arrival = completions_.wait(timeout);
     if (arrival.status() == Status::timed_out) {
-      // Only a request finds out that the other end has died.
-      if (timeout > 0s && clock_now() > probed_at_ + 1s) complete(Write{});
+      probe();
       return {};
     }
     if (!arrival.status().ok()) throw_gone();
@@ -122,15 +122,23 @@ class QueuePairStream final : public Stream {
   }
 
   // A failure shows at the next read, after whatever the other end said before it left.
-  void complete(const Work& work) {
-    if (qp_.post(work).ok()) (void)qp_.sends().wait(10s);
-    probed_at_ = clock_now();
+  void post(const Work& work) {
+    if (qp_.post(work).ok()) ++unfinished_;
+    posted_at_ = clock_now();
+  }
+
+  // Only a request finds out soon that the other end has died.
+  void probe() {
+    if (clock_now() < posted_at_ + 1s) return;
+    if (qp_.sends().poll()) --unfinished_;
+    if (unfinished_ == 0) post(Write{});
   }
 
   Region<char> memory_;
   CompletionQueue completions_;
   QueuePair qp_;
-  Instant probed_at_ = clock_now();
+  unsigned unfinished_ = 0;
+  Instant posted_at_ = clock_now();
 };
 
 }  // namespace
