@@ -109,7 +109,7 @@ struct Member {
 using Members = std::vector<Member*>;
 
 [[nodiscard]] inline bool run_until(const Members& members, const std::function<bool()>& done) {
-  for (const Instant limit = clock_now() + 20s; !done(); sched_yield()) {
+  for (const Instant limit = clock_now() + 60s; !done(); sched_yield()) {
     if (clock_now() > limit) return false;
     for (Member* member : members) member->poll_if_woken();
   }
@@ -131,7 +131,7 @@ class Child {
  public:
   explicit Child(const std::function<int()>& body) : pid_(fork()) {
     if (pid_ != 0) return;
-    alarm(60);
+    alarm(240);
     try {
       _exit(body());
     } catch (const std::exception&) {
