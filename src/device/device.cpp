@@ -21,6 +21,8 @@ namespace verbline {
 namespace {
 
 constexpr std::size_t ethernet_mtu = 1500;
+// Long enough to repeat a lost disconnect request twice.
+constexpr Duration farewell_time = 400ms;
 
 // Held while the device starts, and across a fork.
 constinit std::mutex start_mutex;
@@ -108,6 +110,12 @@ void Device::shut_down() {
   } catch (const std::exception& cause) {
     log::debug("not every peer was disconnected: {}", cause.what());
   }
+  const auto awaits_answers = [&] {
+    const auto engine = device->lock();
+    return device->connections_.awaits_answers();
+  };
+  const Instant limit = clock_now() + farewell_time;
+  while (awaits_answers() && clock_now() < limit) std::this_thread::sleep_for(100us);
   device->progress_.stop();
 }
 
