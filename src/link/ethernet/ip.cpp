@@ -26,7 +26,9 @@ bool parse_v4(Bytes bytes, Packet& packet) {
   const std::size_t size = (bytes[0] & 0xfU) * 4;
   const std::size_t total = load_big_endian<std::uint16_t>(&bytes[2]);
   if (size < v4_header_size || size > bytes.size() || size > total) return false;
-  if (sum(bytes.first(size)) != valid_sum) return false;
+  std::uint64_t words = 0;
+  for (std::size_t i = 0; i < size; i += 4) words += load_big_endian<std::uint32_t>(&bytes[i]);
+  if (fold(words) != valid_sum) return false;
   packet.route = {.source = Address::from_ipv4(&bytes[12]),
                   .destination = Address::from_ipv4(&bytes[16]),
                   .traffic_class = bytes[1],
@@ -76,13 +78,18 @@ std::uint8_t* write_header(const Route& route, Protocol protocol, std::size_t pa
     return to + v6_header_size;
   }
   const std::size_t size = v4_header_size + ipv4_options.size();
-  store_big_endian<4>(to, (0x40 | size / 4) << 24 | traffic_class << 16 | (size + payload_size));
-  store_big_endian<4>(to + 4, wire::dont_fragment);
-  store_big_endian<4>(to + 8, hops << 24 | next << 16);
-  std::memcpy(to + 12, &route.source.bytes[12], 4);
-  std::memcpy(to + 16, &route.destination.bytes[12], 4);
+  // Summed before it is stored: reading back what was just written in pieces stalls the CPU.
+  std::array<std::uint32_t, 5> words{
+      static_cast<std::uint32_t>((0x40 | size / 4) << 24 | traffic_class << 16 |
+                                 (size + payload_size)),
+      wire::dont_fragment, hops << 24 | next << 16,
+      load_big_endian<std::uint32_t>(&route.source.bytes[12]),
+      load_big_endian<std::uint32_t>(&route.destination.bytes[12])};
+  const std::uint64_t options = ipv4_options.empty() ? 0 : sum(ipv4_options);
+  words[2] |= valid_sum - fold(options + words[0] + words[1] + words[2] + words[3] + words[4]);
+#pragma GCC unroll 5
+  for (std::size_t i = 0; i < words.size(); ++i) store_big_endian<4>(to + 4 * i, words[i]);
   std::ranges::copy(ipv4_options, to + v4_header_size);
-  write_checksum({to, size}, 10);
   return to + size;
 }
 
