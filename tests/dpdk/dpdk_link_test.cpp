@@ -1,6 +1,7 @@
 // The DPDK link on real ports, in a network namespace of this process's own.
 #include "link/dpdk/dpdk_link.hpp"
 
+#include <dlfcn.h>
 #include <gtest/gtest.h>
 #include <poll.h>
 #include <sched.h>
@@ -33,9 +34,14 @@ DpdkConfig memif(int number, const std::string& role, const std::string& socket)
 const Route over_ipv4 = route("198.18.0.1", "198.18.0.2");
 const Route over_ipv6 = route("fd00::1", "fd00::2");
 
-pid_t spawn(std::vector<std::string> words) {
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
   std::vector<char*> arguments(words.size() + 1);
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+  return arguments;
+}
+
+pid_t spawn(std::vector<std::string> words) {
+  const std::vector<char*> arguments = pointers_to(words);
   pid_t id = 0;
   if (posix_spawn(&id, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0) {
     throw std::runtime_error("cannot start " + words[0]);
@@ -147,6 +153,25 @@ TEST(DpdkDeathTest, AFailedStartIsOneFailureAndPrintsNothing) {
   EXPECT_EXIT(start("--vdev=net_null --bogus", "--bogus"), testing::ExitedWithCode(0), "^refused$");
   EXPECT_EXIT(start("--vdev=net_null -n none", "channel"), testing::ExitedWithCode(0), "^refused$");
   EXPECT_EXIT(start("", "no port"), testing::ExitedWithCode(0), "^refused$");
+}
+
+TEST(DpdkDeathTest, TakesAFreePortOfAProgramThatStartedTheEalItself) {
+  const auto start = [] {
+    std::vector<std::string> words{"host",
+                                   "--no-huge",
+                                   "-m128",
+                                   "--no-pci",
+                                   "--no-shconf",
+                                   "--no-telemetry",
+                                   "--vdev=net_null0,no-rx=1"};
+    void* const eal = dlopen("librte_eal.so", RTLD_NOW);
+    const auto initialise = reinterpret_cast<int (*)(int, char**)>(dlsym(eal, "rte_eal_init"));
+    initialise(static_cast<int>(words.size()), pointers_to(words).data());
+    const auto link = open_dpdk_link({.addresses = host(1, "").addresses});
+    std::fputs(refusal_of([] { open_dpdk_link(host(2, "net_null0")); }).c_str(), stderr);
+    _exit(link->carrier() ? 0 : 1);
+  };
+  EXPECT_EXIT(start(), testing::ExitedWithCode(0), "net_null0 is open already");
 }
 
 TEST(Dpdk, LeavesTheCallerAsItWas) {

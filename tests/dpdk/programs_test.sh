@@ -3,7 +3,7 @@
 # usage: programs_test.sh memif|af_packet|mixed|switch
 # shellcheck source=tests/system/lib.sh
 source "$(dirname "$0")/../system/lib.sh"
-need ib_write_bw ibv_rc_pingpong ibv_devinfo
+need ib_write_bw ibv_rc_pingpong ibv_devinfo rping
 
 af_packet=--vdev=net_af_packet,iface=eth
 memif=--vdev=net_memif,socket=$work/memif.sock
@@ -18,6 +18,12 @@ perftest() { check "$label: $*" server_and_client "$@" -F -n 100; }
 
 # Its -c checks the bytes.
 pingpong() { check "$label: ibv_rc_pingpong $*" server_and_client ibv_rc_pingpong -g 0 -c -n 50 "$@"; }
+
+# connects SERVER_ADDRESS: rdma_cm, with the bytes checked. The client retries until the server listens.
+connects() {
+  on a "${server_prefix[@]}" rping -s -a "$1" -C 3 -V &
+  wait_until on "$client_host" "${client_prefix[@]}" rping -c -a "$1" -C 3 -V && wait $!
+}
 
 every_program() {
   check "$label: ibv_devinfo" prints 'active_mtu:\s+4096' on a "${server_prefix[@]}" ibv_devinfo -v
@@ -50,6 +56,7 @@ mixed() {
   hosts "--addr 198.18.1.9/16 --dpdk=$af_packet" "--addr $address_b"
   perftest ib_write_bw -b
   pingpong -s 100000
+  check "$label: rping" connects 198.18.1.9
   label="DPDK to UDP over IPv6"
   on b ip address add fd00::2/64 dev eth nodad
   hosts "--addr fd00::1/64 --dpdk=$af_packet" "--addr fd00::2"
@@ -107,6 +114,7 @@ through_switch() {
   client_prefix=("${attached[@]}") client_host=a
   perftest ib_read_bw
   pingpong -s 100000
+  check "$label: rping" connects 198.18.1.9
   kill "$switch"
   check "the switch ends with its counters" wait_until grep -q packets_forwarded "$work/switch.log"
 }

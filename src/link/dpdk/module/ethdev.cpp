@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <bitset>
 #include <cerrno>
 #include <optional>
 #include <ranges>
@@ -22,20 +21,26 @@ constexpr unsigned cache_size = 64;
 constexpr std::size_t xdp_buffer_size = 4096 - sizeof(rte_mbuf) - RTE_CACHE_LINE_SIZE;
 constexpr std::uint16_t xdp_descriptors = 2048;
 
-std::bitset<RTE_MAX_ETHPORTS> ports_in_use;
 unsigned serial_number = 0;
+
+// By this module or by the host program.
+bool is_set_up(std::uint16_t id) {
+  rte_eth_rxq_info queue{};
+  const bool has_queue = rte_eth_rx_queue_info_get(id, 0, &queue) != -EINVAL;
+  Messages::take_cause(0);
+  return has_queue;
+}
 
 // The first port of a device, or with no name, the first that nobody has set up.
 std::optional<std::uint16_t> find_port(const std::string& name) {
   for (std::uint16_t id = 0; id < RTE_MAX_ETHPORTS; ++id) {
-    if (rte_eth_find_next_owned_by(id, RTE_ETH_DEV_NO_OWNER) != id) continue;
-    rte_eth_dev_info info{};
     std::array<char, RTE_ETH_NAME_MAX_LEN> text{};
-    if (rte_eth_dev_info_get(id, &info) != 0 || rte_eth_dev_get_name_by_port(id, text.data()) != 0)
+    if (rte_eth_find_next_owned_by(id, RTE_ETH_DEV_NO_OWNER) != id ||
+        rte_eth_dev_get_name_by_port(id, text.data()) != 0)
       continue;
     const std::string_view port_name = text.data();
-    const bool is_free = info.nb_rx_queues == 0 && !ports_in_use[id];
-    if (name.empty() ? is_free : port_name == name || port_name.starts_with(name + "_")) return id;
+    if (name.empty() ? !is_set_up(id) : port_name == name || port_name.starts_with(name + "_"))
+      return id;
   }
   return std::nullopt;
 }
@@ -111,7 +116,6 @@ std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
 
 Ethdev::~Ethdev() {
   if (id_ != RTE_MAX_ETHPORTS) {
-    ports_in_use[id_] = false;
     rte_eth_dev_stop(id_);
     rte_eth_dev_close(id_);
   }
@@ -144,7 +148,7 @@ void Ethdev::probe(const PortPlan& plan) {
       throw Failure(ENODEV, "DPDK cannot open {} ({}); {}", device_name(plan.devices.back()),
                     Messages::take_cause(error != 0 ? error : ENODEV), remedy_for(plan));
     }
-    if (ports_in_use[*found]) throw Failure(EBUSY, "{} is open already; name another port", name);
+    if (is_set_up(*found)) throw Failure(EBUSY, "{} is open already; name another port", name);
     devices_.push_back(info_.device);
   }
   if (!found || rte_eth_dev_info_get(*found, &info_) != 0) {
@@ -152,7 +156,6 @@ void Ethdev::probe(const PortPlan& plan) {
                   "DPDK found no free port; bind a NIC to vfio-pci and name it with -a in --dpdk");
   }
   id_ = *found;
-  ports_in_use[id_] = true;
 }
 
 void Ethdev::make_pools(const PortPlan& plan) {
