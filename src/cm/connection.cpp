@@ -56,6 +56,7 @@ bool Connection::reject(Message refusal, Instant now) {
 bool Connection::establish(Instant now) {
   if (state_ != State::rep_received) return false;
   become_established(now);
+  host_.latest = {local_id_, route_.destination, static_cast<std::uint16_t>(service_id_)};
   send_final({.kind = Kind::rtu});
   return true;
 }
@@ -151,12 +152,11 @@ bool Connection::on_rej(const Message& refusal, Instant now) {
     report_end(RDMA_CM_EVENT_DISCONNECTED);
     return true;
   }
+  const bool no_listener = refusal.status == wire::reject_reason::invalid_service_id;
+  if (no_listener && state_ == State::req_sent && expects_listener()) return true;
   log::info("the rdma_cm peer at {} rejected the connection: {} (reason {})",
             route_.destination.to_string(),
-            refusal.status == wire::reject_reason::invalid_service_id
-                ? "nothing listens on that port"
-                : "it was not accepted",
-            refusal.status);
+            no_listener ? "nothing listens on that port" : "it was not accepted", refusal.status);
   end(State::failed, now);
   report_end(RDMA_CM_EVENT_REJECTED, refusal.status, &refusal);
   return true;

@@ -14,6 +14,8 @@ constexpr Duration longest_interval = 32 * first_interval;
 // However often the peer asks for more time.
 constexpr Duration longest_wait = 5min;
 constexpr Duration time_wait = 2s;
+// About 1.4 s.
+constexpr unsigned retries_for_listener = 5;
 
 }  // namespace
 
@@ -49,7 +51,15 @@ void Endpoint::extend_patience(Duration span, Instant now) {
   patient_until_ = std::min(now + span, first_sent_ + longest_wait);
 }
 
+// Programs agree over a first connection to open more on the same port, and each end then goes
+// ahead at once. They count on resolving a route being slower than listening, which here it is not.
+bool Endpoint::expects_listener() const {
+  return retries_ < retries_for_listener && host_.latest.peer == route_.destination &&
+         host_.latest.port == static_cast<std::uint16_t>(service_id_);
+}
+
 void Endpoint::linger(Instant now) {
+  if (host_.latest.id == local_id_) host_.latest = {};
   service_.reset();
   phase_ = Phase::lingering;
   wake_at(now + time_wait);

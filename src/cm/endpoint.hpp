@@ -68,6 +68,8 @@ class Endpoint : private Timer {
   void stop_repeating() { due_ = never; }
   // The peer asks for time: keep repeating, slowly, until then.
   void extend_patience(Duration span, Instant now);
+  // Whether "nothing listens there" should be taken for "not yet", and the request repeated.
+  bool expects_listener() const;
   // The exchange is over.
   void linger(Instant now);
   void report(rdma_cm_event_type type, int status = 0, const Message* cause = nullptr);
@@ -79,6 +81,7 @@ class Endpoint : private Timer {
   std::uint32_t local_id_ = 0;
   std::uint32_t remote_id_ = 0;
   std::uint64_t transaction_ = 0;
+  std::uint64_t service_id_ = 0;
   // Keeps repeats of a request coming here even if its listener has closed.
   Claim service_;
 

@@ -38,6 +38,12 @@ struct Host {
   // restart is never taken for the process before it.
   std::uint64_t guid = 0;
   std::uint32_t first_id = 0;
+  // The latest connection that this process opened, for as long as it is open.
+  struct Opened {
+    std::uint32_t id = 0;
+    Address peer;
+    std::uint16_t port = 0;
+  } latest;
   // The process is exiting, and its program is told nothing more.
   bool leaving = false;
 };

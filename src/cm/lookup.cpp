@@ -4,11 +4,6 @@
 
 namespace verbline::cm {
 
-void Lookup::adopt(const Message& request) {
-  state_ = State::asked;
-  service_id_ = request.service_id;
-}
-
 bool Lookup::accept(Message reply, Instant now) {
   if (state_ != State::asked) return false;
   state_ = State::answered;
@@ -35,6 +30,7 @@ bool Lookup::receive(const Message& message, Instant now) {
     return true;
   }
   if (message.kind != Kind::sidr_rep || state_ != State::asking) return false;
+  if (message.status == wire::lookup_status::unknown && expects_listener()) return true;
   end(now);
   const bool found = message.status == wire::lookup_status::found;
   report(found ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_UNREACHABLE, message.status, &message);

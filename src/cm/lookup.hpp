@@ -18,14 +18,13 @@ class Lookup final : public Endpoint {
  private:
   enum class State : std::uint8_t { asking, asked, answered, over };
 
-  void adopt(const Message& request) override;
+  void adopt(const Message&) override { state_ = State::asked; }
   bool receive(const Message& message, Instant now) override;
   void abandon(Instant now) override;
   void on_no_answer(Instant now) override;
   void end(Instant now);
 
   State state_ = State::asking;
-  std::uint64_t service_id_ = 0;
 };
 
 }  // namespace verbline::cm

@@ -39,6 +39,7 @@ Endpoint& Manager::connect(const Route& route, const Message& request, Observer&
   Endpoint& endpoint = add(request.kind, route);
   endpoint.observer_ = &observer;
   endpoint.transaction_ = host_.entropy.next() << 32 | endpoint.local_id_;
+  endpoint.service_id_ = request.service_id;
   endpoint.start(request, now);
   return endpoint;
 }
@@ -141,6 +142,7 @@ void Manager::open_passive(const Message& request, const Route& route, Listener&
   try {
     endpoint.remote_id_ = request.local_id;
     endpoint.transaction_ = request.transaction;
+    endpoint.service_id_ = request.service_id;
     endpoint.service_ = host_.claims.take(service_mailbox(request.service_id, route.destination));
     endpoint.adopt(request);
     requests_.emplace(RequestKey{route.source, request.local_id}, &endpoint);

@@ -1,5 +1,6 @@
 #include "rdmacm/channel.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
@@ -47,15 +48,25 @@ Channel::Channel() : rdma_event_channel{eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE)}
 }
 
 // Programs do destroy a channel before its ids.
-Channel::~Channel() {
+void Channel::close() {
   const std::lock_guard lock(queue_mutex());
   while (!events_.empty()) events_.pop_front();
   while (!outboxes_.empty()) outboxes_.pop_front().channel_ = nullptr;
+  tokens_.reset();
+}
+
+void Channel::retire(Channel* channel) {
+  static constinit std::array<std::atomic<Channel*>, 64> retired{};
+  static constinit std::atomic<std::size_t> count = 0;
+  const bool nonblocking = fcntl(channel->fd, F_GETFL) & O_NONBLOCK;
+  channel->state_ = nonblocking ? State::closed_nonblocking : State::closed;
+  channel->close();
+  delete retired[count++ % retired.size()].exchange(channel);
 }
 
 std::unique_ptr<Event> Channel::take() {
   std::uint64_t token = 0;
-  while (read(fd, &token, sizeof token) > 0) {
+  while (state_ == State::open && read(fd, &token, sizeof token) > 0) {
     const std::lock_guard lock(queue_mutex());
     if (events_.empty()) continue;  // The token's event was withdrawn.
     std::unique_ptr<Event> event(&events_.pop_front());
@@ -65,6 +76,8 @@ std::unique_ptr<Event> Channel::take() {
     outbox.taken_.add();
     return event;
   }
+  if (state_ == State::closed) pause();
+  if (state_ == State::closed_nonblocking) errno = EAGAIN;
   return nullptr;
 }
 

@@ -2,6 +2,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -19,7 +20,11 @@ class Channel : public rdma_event_channel {
  public:
   // Throws Failure.
   Channel();
-  ~Channel();
+  ~Channel() { close(); }
+
+  // Closes a program's channel. Programs such as rping do so while another thread is on its way
+  // back into rdma_get_cm_event, so the memory stays for a while and that thread finds no event.
+  static void retire(Channel* channel);
 
   // Waits as read() does: it honours O_NONBLOCK and SA_RESTART, and is a cancellation point.
   // Gives nothing and sets errno if it fails. The event's owner waits for its acknowledgement.
@@ -28,6 +33,7 @@ class Channel : public rdma_event_channel {
  private:
   friend class Outbox;
 
+  void close();
   void add(Event& event);
   void remove(Event& event);
 
@@ -35,6 +41,8 @@ class Channel : public rdma_event_channel {
   Descriptor tokens_;
   IntrusiveList<Event> events_;
   IntrusiveList<Outbox> outboxes_;
+  enum class State { open, closed, closed_nonblocking };
+  std::atomic<State> state_ = State::open;
 };
 
 // The events of one id on their way to the program. Thread-safe, and its lock is the innermost.

@@ -70,7 +70,9 @@ rdma_event_channel* create_event_channel() {
   return verbs::guarded("rdma_create_event_channel", [] { return new Channel; });
 }
 
-void destroy_event_channel(rdma_event_channel* channel) { delete static_cast<Channel*>(channel); }
+void destroy_event_channel(rdma_event_channel* channel) {
+  if (channel) Channel::retire(static_cast<Channel*>(channel));
+}
 
 int get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
   if (!channel || !event) {

@@ -99,7 +99,7 @@ void make_qp(Id& id, ibv_qp_init_attr_ex& attr) {
     if (!full.send_cq) full.send_cq = id.send_cq;
     if (!full.recv_cq) full.recv_cq = id.recv_cq;
     id.qp = made("ibv_create_qp", verbs::create_qp_ex(id.verbs, &full));
-    if (verbs::query_ece(id.qp, &id.local_ece) != 0) id.local_ece = {};
+    if (id.soft || verbs::query_ece(id.qp, &id.local_ece) != 0) id.local_ece = {};
     if (id.remote_ece.vendor_id != 0) adopt_remote_ece(id);
     start_qp(id);
   } catch (const std::exception&) {

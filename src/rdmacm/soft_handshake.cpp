@@ -211,7 +211,8 @@ void SoftBackend::connect(rdma_conn_param param) {
   if (route.destination.is_multicast()) {
     throw Failure(EINVAL, "the destination is a multicast group; join it instead");
   }
-  const auto engine = device_.lock();
+  auto engine = device_.lock();
+  engine.will_block();
   terms_.receive_psn = device_.connections().draw_psn();
   terms_.retry_count = param.retry_count;
   cm::Message request = outgoing(id_.is_datagram() ? Kind::sidr_req : Kind::req, param);
@@ -230,7 +231,8 @@ void SoftBackend::connect(rdma_conn_param param) {
 }
 
 void SoftBackend::accept(rdma_conn_param param) {
-  const auto engine = device_.lock();
+  auto engine = device_.lock();
+  engine.will_block();
   cm::Message reply = outgoing(id_.is_datagram() ? Kind::sidr_rep : Kind::rep, param);
   reply.ece_vendor = id_.remote_ece.vendor_id;
   // A REP has no use for its queue key, so between Verbline ends that carries the agreed MTU.
@@ -263,7 +265,8 @@ void SoftBackend::notify(ibv_event_type event) {
 }
 
 bool SoftBackend::disconnect() {
-  const auto engine = device_.lock();
+  auto engine = device_.lock();
+  engine.will_block();
   return endpoint().disconnect(clock_now());
 }
 

@@ -87,6 +87,21 @@ TEST_F(Cm, RejectsAPortWithNoListenerAndAnotherTransport) {
   EXPECT_EQ(server.manager.endpoint_count(), 0U);
 }
 
+TEST_F(Cm, GivesAConnectedPeerAMomentToListenAgain) {
+  connect();
+  server.listening.reset();
+  const End& too_soon = client.connect(server, port);
+  network.run_for(2s);
+  EXPECT_EQ(too_soon.events, Events{rejected});
+
+  const End& in_time = client.connect(server, port);
+  network.run_for(300ms);
+  server.serve(port);
+  network.run_for(1s);
+  EXPECT_EQ(in_time.events, Events{});
+  EXPECT_EQ(server.requests.size(), 2U);
+}
+
 TEST_F(Cm, RepeatsALostRejectionWithItsPrivateData) {
   network.drop_if = first(Kind::rej, 3);
   request();

@@ -382,6 +382,21 @@ TEST_F(RdmaCm, WaitingHonoursNonblockingSignalsAndCancellation) {
   connected_pair();
 }
 
+TEST_F(RdmaCm, AThreadThatComesBackToADestroyedChannelJustWaits) {
+  rdma_event_channel* channel = create_event_channel();
+  destroy_event_channel(channel);
+  std::atomic<bool> returned = false;
+  std::thread late([&] {
+    rdma_cm_event* event = nullptr;
+    get_cm_event(channel, &event);
+    returned = true;
+  });
+  std::this_thread::sleep_for(20ms);
+  pthread_cancel(late.native_handle());
+  late.join();
+  EXPECT_FALSE(returned);
+}
+
 TEST_F(RdmaCm, DestroyingAnIdWaitsForItsEventsAcknowledgement) {
   rdma_cm_id* id = nullptr;
   rdma_cm_event* event = nullptr;

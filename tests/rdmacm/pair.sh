@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Runs a server and a client that meet through rdma_cm. Source it after system/lib.sh.
+# shellcheck disable=SC2154
+
+# A server shows no sign that it listens, so a client that came too early is run again.
+too_early='REJECTED|UNREACHABLE, error: 1|Connection refused|CM event.* 8'
+
+# until_heard LOG SERVER_PID HOST COMMAND...
+until_heard() {
+  local deadline=$((SECONDS + limit)) status
+  while true; do
+    status=0
+    on "${@:3}" >"$1" 2>&1 || status=$?
+    grep -qE "$too_early" "$1" && ((SECONDS < deadline)) && kill -0 "$2" 2>/dev/null || return "$status"
+    sleep 0.02
+  done
+}
+
+# meet SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed. Prints their output.
+meet() {
+  local server_command=() server status=0 log=$work/$BASHPID
+  while [[ $1 != -- ]]; do
+    server_command+=("$1")
+    shift
+  done
+  on a "${server_prefix[@]}" "${server_command[@]}" >"$log.server" 2>&1 &
+  server=$!
+  until_heard "$log.client" "$server" "$client_host" "${client_prefix[@]}" "${@:2}" || status=$?
+  wait "$server" || status=$?
+  cat "$log.server" "$log.client"
+  return "$status"
+}
+
+# background a|b LOG COMMAND...: starts it, and sets $started to the id of the process itself.
+background() {
+  rm -f "$2.pid"
+  # shellcheck disable=SC2016
+  on "$1" sh -c 'echo $$ >"$0"; exec "$@"' "$2.pid" "${@:3}" >"$2" 2>&1 &
+  wait_until test -s "$2.pid"
+  # shellcheck disable=SC2034
+  started=$(<"$2.pid")
+}

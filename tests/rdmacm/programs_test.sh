@@ -1,0 +1,144 @@
+#!/usr/bin/env bash
+# Debian's rdma_cm programs, unmodified, between two hosts and on one.
+# shellcheck source=tests/system/lib.sh
+source "$(dirname "$0")/../system/lib.sh"
+# shellcheck source=tests/rdmacm/pair.sh
+source "$tests_dir/rdmacm/pair.sh"
+need rping ucmatose udaddy mckey cmtime rdma_server rdma_xserver ib_write_bw stdbuf
+network pair
+on a ip address add fd00:18::1/64 dev eth nodad
+on b ip address add fd00:18::2/64 dev eth nodad
+run=("$verbline" run --)
+server_prefix=("${unprivileged[@]}" "${run[@]}")
+client_prefix=("${server_prefix[@]}")
+
+# ping_pair ADDRESS [OPTION...]: -V checks every byte.
+ping_pair() { meet rping -s -a "$@" -V -C 10 -S 5000 -- rping -c -a "$@" -V -v -C 10 -S 5000; }
+pinged='rdma-ping-9:'
+
+check "rping" prints "$pinged" ping_pair "$address_a"
+check "rping on IPv6" prints "$pinged" ping_pair fd00:18::1
+check "rping with its own queue pairs" prints "$pinged" ping_pair "$address_a" -q
+check "ucmatose" prints "return status 0" meet ucmatose -c 20 -- ucmatose -c 20 -s "$address_a"
+check "ucmatose, migrating" meet ucmatose -m -- ucmatose -m -s "$address_a"
+check "udaddy" prints "data transfers complete" meet udaddy -c 4 -- udaddy -c 4 -s "$address_a"
+check "rdma_server" prints "client: end 0" meet rdma_server -- rdma_client -s "$address_a"
+check "rdma_xserver" prints "return status 0" meet rdma_xserver -c x -- rdma_xclient -c x -s "$address_a"
+for program in ib_{write,read,send,atomic}_bw ib_send_lat; do
+  check "$program -R" meet "$program" -R -F -n 50 -- "$program" -R -F -n 50 "$address_a"
+done
+check "ib_send_bw -R on UD" meet ib_send_bw -R -F -c UD -s 512 -n 50 -- ib_send_bw -R -F -c UD -s 512 -n 50 "$address_a"
+
+# The server never ends by itself.
+connect_many() {
+  background a "$work/cmtime" "${run[@]}" cmtime -c 2000
+  until_heard "$work/cmtime.client" "$started" b "${run[@]}" cmtime -c 2000 -s "$address_a" || return
+  kill -KILL "$started"
+  cat "$work/cmtime.client"
+  ! grep -E "event: RDMA_CM" "$work/cmtime.client"
+}
+check "cmtime with 2,000 connections" prints "^connect +:" connect_many
+
+# Each end sleeps for three seconds, so this runs beside what follows.
+multicast() {
+  meet mckey -m 239.1.2.3 -b "$address_a" -p 0x111 -- mckey -m 239.1.2.3 -b "$address_b" -s -C 20
+}
+(
+  server_prefix=("${run[@]}") client_prefix=("${run[@]}")
+  multicast >"$work/mckey" 2>&1
+) &
+mckey=$!
+server_prefix=("${run[@]}")
+client_prefix=("${run[@]}")
+client_host=a
+
+check "rdma_server on 127.0.0.1" prints "client: end 0" meet rdma_server -- rdma_client -s 127.0.0.1
+check "rdma_server on ::1" prints "client: end 0" meet rdma_server -s ::1 -- rdma_client -s ::1
+check "no listener" exits_with 255 "REJECTED, error 8" on a "${run[@]}" rping -c -a 127.0.0.1 -p 9
+
+# many_pairs COUNT ADDRESS
+many_pairs() {
+  local pair pairs=() status=0
+  for ((pair = 0; pair < $1; pair++)); do
+    ping_pair "$2" -p $((30000 + pair)) >"$work/pair$pair" &
+    pairs+=($!)
+  done
+  for pair in "${!pairs[@]}"; do
+    if ! wait "${pairs[pair]}" || ! grep -q "$pinged" "$work/pair$pair"; then
+      status=1
+      cut -c1-100 "$work/pair$pair"
+    fi
+  done
+  return "$status"
+}
+
+# The victims would ping for ever.
+kill_among_pairs() {
+  local server client others
+  background a "$work/victim" "${run[@]}" stdbuf -oL rping -s -a 127.0.0.1 -p 7 -v
+  server=$started
+  until_heard "$work/survivor" "$server" a "${run[@]}" rping -c -a 127.0.0.1 -p 7 &
+  client=$!
+  wait_until grep -q rdma-ping "$work/victim"
+  many_pairs 8 127.0.0.1 &
+  others=$!
+  kill -KILL "$server"
+  wait "$others" || return
+  wait "$client" || (($? != 137))
+}
+check "eight pairs finish, and a killed process ends only its own peer" kill_among_pairs
+check "mckey" wait "$mckey"
+check "mckey received everything" prints "receiving data transfers" cat "$work/mckey"
+
+# With every server up first, all 128 processes are there at once.
+crowd() {
+  local i servers=() clients=() status=0
+  for ((i = 0; i < 127; i++)); do
+    on a "${run[@]}" rdma_server -s "$address_a" -p $((31000 + i)) >"$work/crowd$i" 2>&1 &
+    servers+=($!)
+  done
+  background a "$work/bystander" "${run[@]}" rdma_server -s "$address_a" -p 30999
+  wait_until has_members 128 || return
+  for i in "${!servers[@]}"; do
+    until_heard "$work/caller$i" "${servers[i]}" b "${run[@]}" rdma_client -s "$address_a" -p $((31000 + i)) &
+    clients+=($!)
+  done
+  for i in "${clients[@]}" "${servers[@]}"; do wait "$i" || status=1; done
+  kill -KILL "$started"
+  cat "$work"/crowd* "$work"/caller* | sort | uniq -c
+  return "$status"
+}
+has_members() { (($(on a ss -Hulnp "sport = :4791" | grep -oE 'pid=[0-9]+' | sort -u | wc -l) >= $1)); }
+check "128 processes on one address" prints "127 rdma_client: end 0" crowd
+
+client_host=b
+silent_death() {
+  local client
+  background a "$work/doomed" "${run[@]}" stdbuf -oL rping -s -a "$address_a" -v
+  until_heard "$work/left" "$started" b "$verbline" run --peer-timeout 1 -- rping -c -a "$address_a" &
+  client=$!
+  wait_until grep -q rdma-ping "$work/doomed"
+  kill -KILL "$started"
+  wait "$client" || (($? != 137))
+  cat "$work/left"
+}
+check "a peer that was alone on its host is killed" prints "DISCONNECT|completion failed" silent_death
+
+server_prefix=("$verbline" run --impair loss=10% --)
+client_prefix=("${server_prefix[@]}")
+check "ucmatose at 10% loss" meet ucmatose -c 10 -C 2 -- ucmatose -c 10 -C 2 -s "$address_a"
+
+server_prefix=("$build/tests/bin/sandboxed" "${run[@]}")
+client_prefix=("${server_prefix[@]}")
+check "rping without raw sockets, netlink or io_uring" prints "$pinged" ping_pair "$address_a"
+
+if compgen -G "$work/lib/libverbline-dpdk*" >/dev/null; then
+  dpdk="--no-huge -m 512 --no-pci --no-shconf --vdev net_af_packet0,iface=eth"
+  on b ethtool -K eth tx off >/dev/null
+  server_prefix=("$verbline" run --dpdk "$dpdk" --addr 198.18.3.1/16 --)
+  client_prefix=("${run[@]}")
+  check "rping from UDP to DPDK" prints "$pinged" ping_pair 198.18.3.1
+  client_prefix=("$verbline" run --dpdk "$dpdk" --addr 198.18.3.2/16 --)
+  check "rping on DPDK" prints "$pinged" ping_pair 198.18.3.1
+fi
+finish
