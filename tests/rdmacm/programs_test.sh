@@ -90,26 +90,26 @@ check "eight pairs finish, and a killed process ends only its own peer" kill_amo
 check "mckey" wait "$mckey"
 check "mckey received everything" prints "receiving data transfers" cat "$work/mckey"
 
-# With every server up first, all 128 processes are there at once.
+# These servers stay after their client has gone, so in the end all are there at once.
 crowd() {
   local i servers=() clients=() status=0
-  for ((i = 0; i < 127; i++)); do
-    on a "${run[@]}" rdma_server -s "$address_a" -p $((31000 + i)) >"$work/crowd$i" 2>&1 &
+  for ((i = 0; i < 128; i++)); do
+    on a "${run[@]}" rping -s -P -a "$address_a" -p $((31000 + i)) >"$work/crowd$i" 2>&1 &
     servers+=($!)
   done
-  background a "$work/bystander" "${run[@]}" rdma_server -s "$address_a" -p 30999
-  wait_until has_members 128 || return
   for i in "${!servers[@]}"; do
-    until_heard "$work/caller$i" "${servers[i]}" b "${run[@]}" rdma_client -s "$address_a" -p $((31000 + i)) &
+    until_heard "$work/caller$i" "${servers[i]}" b \
+      "${run[@]}" rping -c -a "$address_a" -p $((31000 + i)) -V -v -C 1 -S 30 &
     clients+=($!)
   done
-  for i in "${clients[@]}" "${servers[@]}"; do wait "$i" || status=1; done
-  kill -KILL "$started"
+  for i in "${clients[@]}"; do wait "$i" || status=1; done
+  for i in "${servers[@]}"; do kill -0 "$i" || status=1; done
+  ip netns pids "$net-a" | xargs kill -KILL
+  wait
   cat "$work"/crowd* "$work"/caller* | sort | uniq -c
   return "$status"
 }
-has_members() { (($(on a ss -Hulnp "sport = :4791" | grep -oE 'pid=[0-9]+' | sort -u | wc -l) >= $1)); }
-check "128 processes on one address" prints "127 rdma_client: end 0" crowd
+check "128 processes on one address" prints "128 ping data" crowd
 
 client_host=b
 silent_death() {

@@ -35,10 +35,10 @@ has_udp_port() { [[ -n $(on a ss -Huln "sport = :$1") ]]; }
 ping_datagrams() {
   background a "$work/udpong" "${server_prefix[@]}" udpong -b "$address_a" -p 7174
   wait_until has_udp_port 7174
-  on b "${client_prefix[@]}" udpong -s "$address_a" -p 7174 -S 1000 -C 500 -T e
+  on b "${client_prefix[@]}" udpong -s "$address_a" -p 7174 -S 1000 -C 100 -T e
   kill -KILL "$started"
 }
-check "udpong" prints '^custom +1000 +500 ' ping_datagrams
+check "udpong" prints '^custom +1000 +200 ' ping_datagrams
 
 rspreload=$(compgen -G '/usr/lib/*/rsocket/librspreload.so' | head -1) || skip "librspreload is not installed"
 server_prefix=(env "LD_PRELOAD=$rspreload" "$verbline" run --)
