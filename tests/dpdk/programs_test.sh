@@ -87,9 +87,11 @@ has_received() { (($(frames_at_a) >= $1)); }
 survives_restart() {
   local traffic before
   before=$(frames_at_a)
-  server_and_client ib_send_lat -F -n 5000 -u 20 -e &
+  # The delay makes it last long enough to be interrupted.
+  local client_prefix=("$verbline" run --impair delay=3ms --)
+  server_and_client ib_send_lat -F -n 400 -u 20 -e &
   traffic=$!
-  wait_until has_received $((before + 200))
+  wait_until has_received $((before + 30))
   kill -KILL "$switch"
   wait "$switch" || true
   start_switch
