@@ -1,5 +1,6 @@
 #include "queue/completion_queue.hpp"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/failure.hpp"
@@ -33,6 +34,17 @@ void CompletionQueue::resize(std::uint32_t capacity) {
 
 void CompletionQueue::arm(bool solicited_only) {
   armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
+  const std::uint64_t missed = std::min<std::uint64_t>(unannounced_, slots_.size());
+  for (std::uint64_t back = 1; back <= missed && armed_ != Armed::no; ++back) {
+    announce_if_wanted(slots_[slots_.end_index() - back]);
+  }
+}
+
+void CompletionQueue::announce_if_wanted(const Completion& completion) {
+  if (armed_ == Armed::no || (armed_ == Armed::for_solicited && !completion.urgent)) return;
+  armed_ = Armed::no;
+  unannounced_ = 0;
+  if (observer_ != nullptr) observer_->on_completion();
 }
 
 bool CompletionQueue::push(const ibv_wc& entry, Instant now, bool solicited) {
@@ -45,12 +57,10 @@ bool CompletionQueue::push(const ibv_wc& entry, Instant now, bool solicited) {
     if (observer_ != nullptr) observer_->on_event(IBV_EVENT_CQ_ERR);
     return false;
   }
-  slots_.push_back() = {entry, now};
-  const bool urgent = solicited || entry.status != IBV_WC_SUCCESS;
-  if (armed_ == Armed::for_any || (armed_ == Armed::for_solicited && urgent)) {
-    armed_ = Armed::no;
-    if (observer_ != nullptr) observer_->on_completion();
-  }
+  Completion& added = slots_.push_back();
+  added = {entry, now, solicited || entry.status != IBV_WC_SUCCESS};
+  ++unannounced_;
+  announce_if_wanted(added);
   return true;
 }
 

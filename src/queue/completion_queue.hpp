@@ -13,6 +13,8 @@ namespace verbline {
 struct Completion {
   ibv_wc entry;
   Instant time;
+  // Solicited, or a failure.
+  bool urgent;
 };
 
 class CompletionQueue {
@@ -39,7 +41,8 @@ class CompletionQueue {
     return count;
   }
 
-  // Asks for one call of Observer::on_completion.
+  // Asks for one call of Observer::on_completion. It comes at once if an entry that arrived since
+  // the last call is still here: NICs do so, and some programs sleep without polling again.
   void arm(bool solicited_only);
 
   // False if the queue has overrun, which is fatal to the queue pairs that use it.
@@ -50,8 +53,12 @@ class CompletionQueue {
  private:
   enum class Armed : std::uint8_t { no, for_solicited, for_any };
 
+  void announce_if_wanted(const Completion& completion);
+
   Slots<Completion> slots_;
   Observer* observer_;
+  // Entries pushed since the last call of on_completion.
+  std::uint64_t unannounced_ = 0;
   Armed armed_ = Armed::no;
   bool ignore_overrun_;
   bool overrun_ = false;

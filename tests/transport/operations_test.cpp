@@ -91,6 +91,33 @@ TEST_P(Operations, OnlySolicitedMessagesWakeAQueueArmedForThem) {
   EXPECT_EQ(a.qp->send_room(), 256);
 }
 
+TEST_P(Operations, ArmingAnnouncesWhatArrivedSinceTheLastNotification) {
+  establish();
+  const auto deliver = [&](unsigned flags) {
+    b.post_receive(0, {});
+    a.post({.opcode = IBV_WR_SEND, .send_flags = flags}, {});
+    run_for(1ms);
+  };
+  deliver(0);
+  b.received.arm(true);
+  EXPECT_EQ(b.notifications, 0) << "it was not solicited";
+  b.received.arm(false);
+  EXPECT_EQ(b.notifications, 1);
+
+  deliver(IBV_SEND_SOLICITED);
+  deliver(0);
+  b.received.arm(true);
+  EXPECT_EQ(b.notifications, 2);
+  b.received.arm(false);
+  EXPECT_EQ(b.notifications, 2) << "all have been announced";
+
+  deliver(0);
+  deliver(0);
+  while (!b.received.empty()) b.received.pop();
+  b.received.arm(false);
+  EXPECT_EQ(b.notifications, 3) << "the last was polled in time";
+}
+
 TEST_P(Operations, AFenceWaitsForEarlierReads) {
   establish();
   a.post(request(IBV_WR_RDMA_READ, b), {a.segment(0, 5000)});
