@@ -7,8 +7,8 @@
 namespace verbline::verbs::identity {
 
 inline constexpr std::string_view name = "verbline0";
-// Far above the numbers that the kernel gives out.
-inline constexpr int index = 4791;
+// The kernel does not know the device, and any other number sends programs to ask it by netlink.
+inline constexpr int index = -1;
 inline constexpr std::string_view node_name = "uverbs4791";
 inline constexpr std::string_view device_path = "/sys/class/infiniband/verbline0";
 inline constexpr std::string_view node_path = "/sys/class/infiniband_verbs/uverbs4791";

@@ -49,6 +49,8 @@ TEST_F(Verbs, QueriesWriteOnlyTheCallersSize) {
   EXPECT_EQ(bytes.back(), 0);
 }
 
+TEST_F(Verbs, TheDeviceHasNoKernelIndex) { EXPECT_EQ(get_device_index(context->device), -1); }
+
 TEST_F(Verbs, EmptyGidSlotsAreZerosOrNoData) {
   ibv_gid gid{{1}};
   EXPECT_EQ(query_gid(context, 1, 1, &gid), 0);
