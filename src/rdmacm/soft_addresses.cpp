@@ -40,6 +40,11 @@ SoftBackend::SoftBackend(Id& id, const SocketAddress& local)
   } else {
     adopt_source(own_entry(local.address()));
     served_ = {*source_};
+    // Linux gives loopback no device, and programs bind "localhost" with no port to learn that
+    // they should look for a better address. So it is here too, if there is a better one.
+    const auto first = device_.addresses().at(0);
+    hides_device_ = local.address().is_loopback() && local.port() == 0 && first &&
+                    !first->address.is_loopback();
   }
   cm::BindRequest request{.space = static_cast<std::uint16_t>(id.ps),
                           .port = local.port(),
@@ -127,7 +132,7 @@ void SoftBackend::describe(rdma_cm_id& view) {
   ibv_pd* domain = source_ ? soft_domain() : nullptr;
   const auto engine = device_.lock();
   view.route.addr.src_storage = local_.storage();
-  if (!source_) return;
+  if (!source_ || (hides_device_ && state_ == State::bound)) return;
   view.verbs = domain->context;
   view.port_num = verbs::identity::port;
   if (!view.pd) view.pd = domain;

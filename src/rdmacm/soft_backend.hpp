@@ -98,6 +98,8 @@ class SoftBackend final : public Backend,
   SocketAddress remote_;
   // Nothing under a wildcard.
   std::optional<LocalAddress> source_;
+  // Until the id has a peer.
+  bool hides_device_ = false;
   // What a listener serves.
   std::vector<LocalAddress> served_;
   std::size_t backlog_ = 0;
