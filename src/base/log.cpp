@@ -28,18 +28,20 @@ void set_level(Level level) { current_level.store(level, std::memory_order_relax
 
 bool enabled(Level level) { return level <= current_level.load(std::memory_order_relaxed); }
 
-void write(std::string_view line) {
+void write_unlimited(std::string_view line) {
   const int saved_errno = errno;
+  const std::array pieces{piece("verbline: "), piece(line), piece("\n")};
+  // Not writev(): that is a cancellation point, and callers hold locks.
+  syscall(SYS_writev, STDERR_FILENO, pieces.data(), pieces.size());
+  errno = saved_errno;
+}
+
+void write(std::string_view line) {
   const std::time_t second = std::time(nullptr);
   if (current_second.exchange(second) != second) lines_this_second = 0;
   const int count = ++lines_this_second;
   if (count == lines_per_second) line = "too many log lines; dropping the rest of this second's";
-  if (count <= lines_per_second) {
-    const std::array pieces{piece("verbline: "), piece(line), piece("\n")};
-    // Not writev(): that is a cancellation point, and callers hold locks.
-    syscall(SYS_writev, STDERR_FILENO, pieces.data(), pieces.size());
-  }
-  errno = saved_errno;
+  if (count <= lines_per_second) write_unlimited(line);
 }
 
 void write_formatted(Level level, fmt::string_view format, fmt::format_args args) {

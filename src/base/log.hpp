@@ -18,6 +18,8 @@ void set_level(Level level);
 bool enabled(Level level);
 // Limited to a burst of lines a second, since a peer can cause some of them.
 void write(std::string_view line);
+// For a line that comes once, and must not be lost among the others.
+void write_unlimited(std::string_view line);
 void write_formatted(Level level, fmt::string_view format, fmt::format_args args);
 
 template <typename... Args>

@@ -105,7 +105,8 @@ void Device::shut_down() {
     device->connections_.shut_down(clock_now());
     // For programs that end before `verbline stat` can ask.
     if (log::enabled(log::Level::info)) {
-      log::info("totals:{}", totals_line(engine->statistics(), device->connections_.counters()));
+      log::write_unlimited("totals:" +
+                           totals_line(engine->statistics(), device->connections_.counters()));
     }
   } catch (const std::exception& cause) {
     log::debug("not every peer was disconnected: {}", cause.what());
