@@ -11,6 +11,10 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(verbline_tool PROPERTIES EXPORT_NAME tool BUILD_RPATH_USE_ORIGIN ON
                       INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
 set_target_properties(verbline_preload PROPERTIES EXPORT_NAME preload)
+# The system's own folder needs no run path, and there one would put its libstdc++ before a program's.
+if(CMAKE_INSTALL_FULL_LIBDIR IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+  set_target_properties(verbline_preload PROPERTIES INSTALL_RPATH "")
+endif()
 add_executable(verbline::tool ALIAS verbline_tool)
 add_library(verbline::preload ALIAS verbline_preload)
 target_include_directories(verbline SYSTEM INTERFACE $<BUILD_INTERFACE:${VERBLINE_VERBS_INCLUDE_DIR}>)

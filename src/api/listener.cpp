@@ -28,11 +28,13 @@ namespace {
 
 constexpr int backlog = 1024;
 
-SocketAddress address_to_bind(const DeviceState& device, std::string_view host,
-                              std::uint16_t port) {
-  if (!host.empty()) return SocketAddress::of_host(host, port);
-  // rdma_cm's IPv6 wildcard also takes IPv4, unless told otherwise.
-  return SocketAddress::of_host(is_ipv4(device.gid) ? "0.0.0.0" : "::", port);
+// IPv6's wildcard takes IPv4 too, but a kernel may lack IPv6.
+bool bind_everywhere(rdma_cm_id* id, std::uint16_t port) {
+  const verbs::QuietRefusals quiet;
+  int ipv6_only = 0;
+  return rdmacm::set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &ipv6_only,
+                            sizeof(ipv6_only)) == 0 &&
+         rdmacm::bind_addr(id, SocketAddress::of_host("::", port).get()) == 0;
 }
 
 // Null if no request for the listener's device is waiting.
@@ -78,13 +80,15 @@ void Request::accept(QueuePair& qp, const Greeting& greeting, std::chrono::nanos
 Listener::Listener(const Device& device, std::string_view host, std::uint16_t port)
     : Handle(std::make_shared<detail::ListenerState>()) {
   state_->device = Internals::state_of(device);
-  auto address = detail::address_to_bind(*state_->device, host, port);
+  auto address = detail::SocketAddress::of_host(host.empty() ? "0.0.0.0" : host, port);
   state_->channel = detail::open_event_channel();
   state_->id = detail::create_connection_id(state_->channel.get(), nullptr);
   rdma_cm_id* id = state_->id.get();
   const auto action = fmt::format("listen at {} port {}", detail::text_of(address.storage), port);
   constexpr std::string_view remedy = "give an address that 'verbline info' lists, and a free port";
-  detail::attempt(action, remedy, [&] { return rdmacm::bind_addr(id, address.get()); });
+  if (!host.empty() || !detail::bind_everywhere(id, port)) {
+    detail::attempt(action, remedy, [&] { return rdmacm::bind_addr(id, address.get()); });
+  }
   if (id->verbs != nullptr && !detail::serves(*state_->device, *id)) {
     throw Error(std::errc::address_not_available,
                 fmt::format("cannot {}: that address belongs to {}, not {}", action,

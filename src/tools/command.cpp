@@ -83,6 +83,11 @@ Command Command::subcommand(const std::string& name, const std::string& descript
   return {*app_->add_subcommand(name, description), *chosen_};
 }
 
+void Command::when_chosen(std::function<void(Command)> declare) {
+  app_->preparse_callback(
+      [self = *this, declare = std::move(declare)](std::size_t) { declare(self); });
+}
+
 void Command::action(Action run) {
   // The innermost command's callback comes first.
   app_->callback([chosen = chosen_, run = std::move(run)] {

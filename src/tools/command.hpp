@@ -30,6 +30,8 @@ class Command {
   static int main(int argc, char** argv, const std::function<void(Command)>& declare);
 
   Command subcommand(const std::string& name, const std::string& description);
+  // Declares more only if this command is chosen, so that the others start no slower for it.
+  void when_chosen(std::function<void(Command)> declare);
   void action(Action run);
   // Text below the options in --help.
   void footer(const std::string& text);

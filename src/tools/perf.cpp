@@ -103,33 +103,36 @@ void complete(Arguments& arguments) {
   }
 }
 
+void declare_test(Command command, std::string_view name) {
+  const auto arguments = std::make_shared<Arguments>();
+  arguments->options.wishes.test = name;
+  command.positional("SERVER", "The host to connect to; without it, be the server",
+                     [&options = arguments->options](const std::string& text) {
+                       options.server = parse_server(text);
+                     });
+  declare_plan(command, *arguments);
+  declare_end(command, *arguments);
+  declare_settings(command);
+  command.footer(fmt::format(
+      "On one host: verbline perf {0}\nOn another:  verbline perf {0} -D 5 FIRST_HOST", name));
+  command.action([arguments] {
+    try {
+      complete(*arguments);
+    } catch (const Failure& failure) {
+      return complain(usage_status, failure.what());
+    }
+    return run_session(arguments->options);
+  });
+}
+
 }  // namespace
 
 void declare_perf(Command program) {
   Command perf = program.subcommand("perf", "Measure bandwidth and latency");
   perf.footer("Example: verbline perf write-bw --local");
   for (const Test& test : all_tests()) {
-    const std::string name(test.name);
-    Command command = perf.subcommand(name, std::string(test.description));
-    const auto arguments = std::make_shared<Arguments>();
-    arguments->options.wishes.test = name;
-    command.positional("SERVER", "The host to connect to; without it, be the server",
-                       [&options = arguments->options](const std::string& text) {
-                         options.server = parse_server(text);
-                       });
-    declare_plan(command, *arguments);
-    declare_end(command, *arguments);
-    declare_settings(command);
-    command.footer(fmt::format(
-        "On one host: verbline perf {0}\nOn another:  verbline perf {0} -D 5 FIRST_HOST", name));
-    command.action([arguments] {
-      try {
-        complete(*arguments);
-      } catch (const Failure& failure) {
-        return complain(usage_status, failure.what());
-      }
-      return run_session(arguments->options);
-    });
+    perf.subcommand(std::string(test.name), std::string(test.description))
+        .when_chosen([&test](Command command) { declare_test(command, test.name); });
   }
 }
 

@@ -101,13 +101,52 @@ std::uint64_t parse_count(std::string_view text, std::uint64_t low, std::uint64_
 }
 
 Duration parse_seconds(std::string_view text, Duration low, Duration high) {
-  const auto value = parse_with(
-      text, {{"", 1}, {"s", 1}, {"sec", 1}, {"ms", 1e-3}, {"m", 60}, {"min", 60}, {"h", 3600}});
-  if (!value || *value < seconds_in(low) || *value > seconds_in(high)) {
-    throw Failure(EINVAL, "'{}' is not a time that fits; give from {} to {} seconds", text,
-                  seconds_in(low), seconds_in(high));
+  const auto value = parse_with(text, {{"", 1e9},
+                                       {"s", 1e9},
+                                       {"sec", 1e9},
+                                       {"ms", 1e6},
+                                       {"msec", 1e6},
+                                       {"us", 1e3},
+                                       {"usec", 1e3},
+                                       {"\u00b5s", 1e3},
+                                       {"\u03bcs", 1e3},
+                                       {"ns", 1},
+                                       {"m", 60e9},
+                                       {"min", 60e9},
+                                       {"h", 3600e9}});
+  const auto least = static_cast<double>(low.count());
+  const auto most = static_cast<double>(high.count());
+  if (!value || std::round(*value) < least || std::round(*value) > most) {
+    throw Failure(EINVAL, "'{}' is not a time that fits; give from {} to {}", text,
+                  rounded_time(least), rounded_time(most));
   }
-  return Duration(std::llround(*value * 1e9));
+  return Duration(std::llround(*value));
+}
+
+double parse_bit_rate(std::string_view text, double low, double high) {
+  std::string bare = normalized(text);
+  for (const std::string_view unit : {"bits/s", "bit/s", "bits", "bit", "b/s", "bps", "b"}) {
+    if (!bare.ends_with(unit)) continue;
+    // A capital B says bytes.
+    if (text.find('B') == std::string_view::npos || unit.starts_with("bit"))
+      bare.resize(bare.size() - unit.size());
+    break;
+  }
+  const auto value = parse_with(bare, {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}});
+  if (!value || *value < low || *value > high) {
+    throw Failure(EINVAL, "'{}' is not a bit rate that fits; give from {} to {}", text,
+                  rounded_bit_rate(low / 8), rounded_bit_rate(high / 8));
+  }
+  return *value;
+}
+
+double parse_percent(std::string_view text, double high) {
+  const auto value = parse_with(text, {{"", 1}, {"%", 0.01}});
+  // A bare 1 could mean one percent or all.
+  if (!value || *value > high + 1e-12 || (*value >= 1 && !normalized(text).ends_with('%'))) {
+    throw Failure(EINVAL, "'{}' is not a share that fits; give from 0% to {:g}%", text, high * 100);
+  }
+  return std::min(*value, high);
 }
 
 std::string exact_size(std::uint64_t bytes) {

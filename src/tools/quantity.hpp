@@ -13,8 +13,12 @@ namespace verbline::tools {
 std::uint64_t parse_size(std::string_view text, std::uint64_t low, std::uint64_t high);
 // 5000, 5,000, 5k, 1e6. Here k, M and G are powers of 1000.
 std::uint64_t parse_count(std::string_view text, std::uint64_t low, std::uint64_t high);
-// 10, 0.5s, 200ms, 2m, 1h.
+// 10, 0.5s, 200ms, 5us, 2m, 1h.
 Duration parse_seconds(std::string_view text, Duration low, Duration high);
+// Bits a second: 100G, 100Gb/s, "250 mbit", 1e9.
+double parse_bit_rate(std::string_view text, double low, double high);
+// 1% or 0.01. The result and `high` are fractions.
+double parse_percent(std::string_view text, double high);
 
 // Without surrounding blanks, and in lower case.
 std::string normalized(std::string_view text);

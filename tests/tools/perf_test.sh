@@ -82,6 +82,12 @@ long_run() {
 }
 server='' client=''
 
+start a server send-lat -R
+start a client send-lat -R -n 10 '[::1]'
+for end in client server; do
+  check "a wildcard -R server takes IPv6: $end" ends_with $end 0 "server ::1 on"
+done
+
 start a server write-bw -s 4K
 start b client read-bw -s 8K "$address_a"
 for end in server client; do

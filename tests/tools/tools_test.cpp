@@ -41,6 +41,13 @@ TEST(Quantity, TakesSizesAsPeopleTypeThem) {
   EXPECT_EQ(parse_seconds("200 ms", 1ms, 1h), 200ms);
   EXPECT_EQ(parse_seconds("2m", 1ms, 1h), 2min);
   EXPECT_THROW(parse_seconds("0", 1ms, 1h), Failure);
+  EXPECT_EQ(parse_seconds("1.5\u00b5s", 1ns, 1h), 1500ns);
+  for (const char* text : {"100G", "100Gb/s", "100gbps", "100 gbit", "1e11"}) {
+    EXPECT_EQ(parse_bit_rate(text, 1, 1e12), 1e11) << text;
+  }
+  EXPECT_THROW(parse_bit_rate("10GB/s", 1, 1e12), Failure);
+  EXPECT_DOUBLE_EQ(parse_percent("0.5 %", 1), parse_percent("0.005", 1));
+  EXPECT_THROW(parse_percent("1", 1), Failure);
 }
 
 TEST(Quantity, RoundsToThreeDigits) {
