@@ -21,6 +21,7 @@ namespace {
 constexpr unsigned polls_to_drive = 8;
 constexpr Duration longest_pause = 200us;
 constexpr int tick_ms = 1;
+constexpr int longest_tick_ms = 4;
 constexpr Duration tick = std::chrono::milliseconds(tick_ms);
 // A program that has called nothing for this long is not competing for the core.
 constexpr Duration dormancy = 10ms;
@@ -158,6 +159,7 @@ void Progress::finish(Purpose purpose) {
 
 void Progress::take_from_thread(Instant now) {
   thread_drives_.store(false, std::memory_order_relaxed);
+  drive_start_.store(now, std::memory_order_relaxed);
   if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), 0);
   if (!thread_ticks_) wake_thread_by(now + tick, now);
 }
@@ -195,7 +197,7 @@ void Progress::run() {
       if (housekeeping_) housekeeping_();
     }
     // Taking the lock to find this out would stall a caller on the same core.
-    const int timeout_ms = caller_is_driving(now) ? tick_ms : work();
+    const int timeout_ms = caller_is_driving(now) ? standby_ms(now) : work();
     if (timeout_ms != no_wait) {
       wait(timeout_ms);
     } else if (waiting_callers_.load(std::memory_order_relaxed) > 0) {
@@ -208,6 +210,13 @@ void Progress::run() {
 bool Progress::caller_is_driving(Instant now) const {
   return !thread_drives_.load(std::memory_order_relaxed) &&
          now - last_call_.load(std::memory_order_relaxed) <= longest_pause;
+}
+
+// Each look costs a busy core some 20 us, so they grow rarer while the caller keeps driving. Should
+// it then leave, the delay is a small share of the time that it drove.
+int Progress::standby_ms(Instant now) const {
+  const auto long_drives = (now - drive_start_.load(std::memory_order_relaxed)) / (50 * tick);
+  return static_cast<int>(std::clamp<std::int64_t>(long_drives, tick_ms, longest_tick_ms));
 }
 
 // Runs the engine once, and returns how long to sleep afterwards.

@@ -13,7 +13,7 @@
 namespace verbline {
 
 // The engine's lock, and the decision of who drives it. A program that keeps polling does so
-// itself, and the thread only looks in once a millisecond; otherwise the thread sleeps on the link.
+// itself, and the thread only looks in now and then; otherwise the thread sleeps on the link.
 // Waking a thread for each packet costs more than the packet, so the hand-over decides latency.
 class Progress {
  public:
@@ -73,6 +73,7 @@ class Progress {
   void run();
   int work();
   bool caller_is_driving(Instant now) const;
+  int standby_ms(Instant now) const;
   void on_caller_left(Instant now);
   Instant next_look(Instant now) const;
   void wait(int timeout_ms);
@@ -89,6 +90,7 @@ class Progress {
   // Written under the lock, and read without it by the thread.
   std::atomic<bool> thread_drives_{true};
   std::atomic<Instant> last_call_{};
+  std::atomic<Instant> drive_start_{};
 
   Instant timer_due_ = never;
   Instant last_work_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -17,6 +18,27 @@ enum class AckNeed : std::uint8_t {
   // A short message has arrived whole; its acknowledgement can wait for a reply to ride on.
   soon,
   now,
+};
+
+// Counts the packets of one turn against what the peer allows.
+class TurnBudget {
+ public:
+  TurnBudget(const Peer& peer, const Outbox& outbox) : limit_(peer.turn_bytes()), outbox_(outbox) {}
+
+  // True if there is room for another packet like this one.
+  bool spend(std::size_t payload_size) {
+    const std::size_t share = std::max({payload_size, limit_ / max_packets, std::size_t{1}});
+    spent_ += share;
+    return spent_ + share <= limit_ && outbox_.data_room() > 0;
+  }
+
+ private:
+  // What one segmented send can carry.
+  static constexpr std::size_t max_packets = 64;
+
+  std::size_t limit_;
+  std::size_t spent_ = 0;
+  const Outbox& outbox_;
 };
 
 // How a queue pair's packets cross the network: as they are, or in the frames of extended mode.
@@ -50,11 +72,6 @@ class Channel {
  protected:
   // Messages of more packets than this are acknowledged at once.
   static constexpr std::uint32_t max_held_packets = 4;
-
-  // Whether a turn that has sent `sent` bytes has room for another packet like its last.
-  bool turn_continues(std::size_t sent, std::size_t last_cost, std::size_t turn_bytes) const {
-    return sent + last_cost <= turn_bytes && endpoint_.environment.outbox.data_room() > 0;
-  }
 
   // Hands a packet of the right service to the half that it is for.
   void deliver(const wire::Packet& packet) {

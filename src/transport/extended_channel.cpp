@@ -7,6 +7,7 @@ namespace {
 
 // Responses to a peer that has gone are given up after this many. Requests have retry_cnt.
 constexpr unsigned max_probes_for_responses = 32;
+constexpr std::size_t max_bytes_per_ack = 256 * 1024;
 
 std::shared_ptr<Peer> peer_of(const Endpoint& endpoint, const Terms& terms) {
   const PeerKey key{.local = endpoint.route.source,
@@ -75,10 +76,7 @@ void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw
     ack_must_stand_alone_ = true;
     return;
   }
-  const bool can_wait = ++unacknowledged_frames_ <= max_held_packets && !receiver_.has_report() &&
-                        frame.packet.headers.info().is(wire::ends_message) &&
-                        !ack_must_stand_alone_;
-  ack_need_ = can_wait ? AckNeed::soon : AckNeed::now;
+  note_ack_need(frame.packet.headers);
 
   deliver_frame(frame);
   for (auto held = receiver_.release(); held.buffer; held = receiver_.release()) {
@@ -86,6 +84,27 @@ void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw
     if (wire::parse(held.bytes(), next)) deliver_frame(next);
   }
   if (endpoint_.failed()) receiver_.discard();
+}
+
+void ExtendedChannel::note_ack_need(const wire::Headers& headers) {
+  const Duration delay = endpoint_.environment.link.host_jitter / 8;
+  const bool is_short =
+      ++unacknowledged_frames_ <= max_held_packets && headers.info().is(wire::ends_message);
+  if (receiver_.has_report() || delay == Duration::zero()) {
+    ack_need_ = AckNeed::now;
+  } else if (headers.ack_request) {
+    ack_need_ = is_short && !ack_must_stand_alone_ ? AckNeed::soon : AckNeed::now;
+  } else if (unrequested_ack_due_ == never) {
+    // More is coming, unless it is lost.
+    unrequested_ack_due_ = endpoint_.now() + delay;
+  }
+}
+
+void ExtendedChannel::on_ack_sent() {
+  ack_need_ = AckNeed::none;
+  ack_must_stand_alone_ = false;
+  unacknowledged_frames_ = 0;
+  unrequested_ack_due_ = never;
 }
 
 void ExtendedChannel::deliver_frame(const wire::Frame& frame) {
@@ -106,25 +125,34 @@ void ExtendedChannel::take_turn(Lane /*lane*/) {
   Route route = endpoint_.route;
   route.path = choose_path();
   const wire::FrameHeader header = frame_header();
-  const std::size_t turn_bytes = peer_->turn_bytes();
+  Outbox& outbox = endpoint_.environment.outbox;
+  TurnBudget budget(*peer_, outbox);
 
   std::size_t sent = 0;
   std::size_t packets = 0;
   std::uint64_t sequence = 0;
   for (; next; ++packets) {
     sequence = *next;
-    const std::uint32_t cost = send_frame(sequence, route, header);
-    sender_.on_sent(sequence, route.path, cost);
-    sent += cost;
-    next = turn_continues(sent, cost, turn_bytes) ? next_frame() : std::nullopt;
+    const std::size_t payload_size = send_frame(sequence, route, header);
+    sender_.on_sent(sequence, route.path, window_cost(payload_size));
+    sent += window_cost(payload_size);
+    next = budget.spend(payload_size) ? next_frame() : std::nullopt;
   }
   sender_.end_turn(sequence);
   peer_->paths().on_sent(route.path, packets);
   peer_->on_sent(sent);
-  if (!ack_must_stand_alone_ && !receiver_.has_report()) {
-    ack_need_ = AckNeed::none;
-    unacknowledged_frames_ = 0;
-  }
+  if (wants_ack_after(sent)) wire::request_ack(outbox.packets().back().header.data());
+  if (!ack_must_stand_alone_ && !receiver_.has_report()) on_ack_sent();
+}
+
+// An acknowledgement costs both ends as much as several full packets, so a stream that is sure to
+// go on asks for only a few in each window.
+bool ExtendedChannel::wants_ack_after(std::size_t sent) {
+  unrequested_bytes_ += sent;
+  const bool can_skip = unrequested_bytes_ < std::min(peer_->window() / 4, max_bytes_per_ack) &&
+                        peer_->is_uncontended() && wants_turn(Lane::windowed);
+  if (!can_skip) unrequested_bytes_ = 0;
+  return !can_skip;
 }
 
 std::uint8_t ExtendedChannel::choose_path() {
@@ -151,8 +179,8 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
   return sender_.add(requester_.take());
 }
 
-std::uint32_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
-                                          wire::FrameHeader header) {
+std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
+                                        wire::FrameHeader header) {
   Outbox& outbox = endpoint_.environment.outbox;
   const FrameSender::Content& content = sender_.content(sequence);
   RequestPacket packet;
@@ -163,11 +191,12 @@ std::uint32_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& r
     packet = {{.opcode = wire::void_opcode, .destination_qpn = endpoint_.attributes.dest_qp_num}};
   }
   header.sequence = static_cast<std::uint32_t>(sequence);
+  packet.headers.ack_request = false;
   OutPacket& out = outbox.add(route, packet.piece_count, packet.payload_size);
   out.header_size = static_cast<std::uint32_t>(
       wire::write_data_frame(header, packet.headers, packet.payload_size, out.header.data()));
   endpoint_.count_sent(out);
-  return window_cost(packet.payload_size);
+  return packet.payload_size;
 }
 
 wire::FrameHeader ExtendedChannel::frame_header() const {
@@ -195,12 +224,14 @@ void ExtendedChannel::send_ack() {
       header, body, endpoint_.attributes.dest_qp_num, probe, out.header.data()));
   ++endpoint_.counters.packets_sent;
   endpoint_.count(probe ? Counter::probes_sent : Counter::acks_sent);
-  ack_need_ = AckNeed::none;
-  ack_must_stand_alone_ = false;
-  unacknowledged_frames_ = 0;
+  on_ack_sent();
 }
 
 void ExtendedChannel::on_deadline() {
+  if (endpoint_.now() >= unrequested_ack_due_) {
+    unrequested_ack_due_ = never;
+    ack_need_ = AckNeed::now;
+  }
   if (!sender_.on_deadline()) return;
   if (!requester_.idle() || sender_.unanswered_probes() < max_probes_for_responses) request_probe();
 }

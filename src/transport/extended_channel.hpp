@@ -24,16 +24,20 @@ class ExtendedChannel final : public Channel {
   void take_turn(Lane lane) override;
   AckNeed ack_need() const override { return ack_need_; }
   void send_ack() override;
-  Instant deadline() const override { return sender_.deadline(); }
+  Instant deadline() const override { return std::min(sender_.deadline(), unrequested_ack_due_); }
   void on_deadline() override;
   void on_timeout() override { request_probe(); }
 
  private:
   void receive_standard(Bytes bytes);
   void receive_data(const wire::Frame& frame, const InPacket& raw);
+  void note_ack_need(const wire::Headers& headers);
+  void on_ack_sent();
   void deliver_frame(const wire::Frame& frame);
   std::optional<std::uint64_t> next_frame();
-  std::uint32_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
+  // Returns the size of its payload.
+  std::size_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
+  bool wants_ack_after(std::size_t sent);
   std::uint8_t choose_path();
   wire::FrameHeader frame_header() const;
   void request_probe();
@@ -49,6 +53,9 @@ class ExtendedChannel final : public Channel {
   bool resending_ = false;
   std::uint32_t unacknowledged_frames_ = 0;
   std::uint32_t echo_ = 0;
+  Instant unrequested_ack_due_ = never;
+  // Sent since an acknowledgement was last asked for.
+  std::size_t unrequested_bytes_ = 0;
 };
 
 }  // namespace verbline

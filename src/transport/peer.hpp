@@ -51,6 +51,10 @@ class Peer final : private Timer {
   Turn next_turn();
   // A turn sends one packet, and more while they fit in this many bytes.
   std::size_t turn_bytes() const;
+  // Whether the queue pair that has the turn would get the next one at once.
+  bool is_uncontended() const {
+    return window_open() && waiting_[static_cast<std::size_t>(Lane::windowed)].empty();
+  }
   // Joins the engine's ready list now, or when pacing allows, if anyone is waiting.
   void reschedule();
 

@@ -33,6 +33,10 @@ bool has_own_receives(const QueuePairConfig& config) {
 
 // Drops the queues that this type of queue pair does not have.
 QueuePairConfig checked(QueuePairConfig config) {
+  // NICs let inline data use the room of the gather list, and programs count on it.
+  const auto gather_size = static_cast<std::uint32_t>(
+      std::min(config.capacity.max_send_sge, max_segments) * sizeof(ibv_sge));
+  config.capacity.max_inline_data = std::max(config.capacity.max_inline_data, gather_size);
   if (!has_own_receives(config)) config.capacity.max_recv_wr = config.capacity.max_recv_sge = 0;
   if (config.type == IBV_QPT_XRC_RECV) {
     config.capacity = {};

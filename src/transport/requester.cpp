@@ -109,16 +109,23 @@ bool Requester::prepare() {
       return false;
     }
     if (!request.is_local()) {
-      const bool too_many_reads =
-          request.awaits_data() &&
-          reads_in_flight_ >= std::max<std::uint8_t>(endpoint_.attributes.max_rd_atomic, 1);
-      return !too_many_reads && pause_end_ == never && (!cautious_ || idle()) &&
-             next_psn_ - unacked_psn_ < max_psns_in_flight;
+      return pause_end_ == never && (!cautious_ || idle()) &&
+             next_psn_ - unacked_psn_ < max_psns_in_flight &&
+             (!request.awaits_data() || may_fetch());
     }
     ++next_index_;
     retire();
   }
   return false;
+}
+
+// Once the responder has more to send than we can take at once, further requests would only queue
+// there. Holding them until it has caught up sends them in batches.
+bool Requester::may_fetch() {
+  const std::size_t window = endpoint_.environment.link.receive_window_bytes;
+  responder_busy_ = cost_in_flight() > (responder_busy_ ? window : window + window / 4);
+  return !responder_busy_ &&
+         reads_in_flight_ < std::max<std::uint8_t>(endpoint_.attributes.max_rd_atomic, 1);
 }
 
 bool Requester::may_start(const SendRequest& request) const {

@@ -62,6 +62,7 @@ class Requester {
 
  private:
   std::uint64_t cost_at(std::uint64_t index, wire::Psn psn) const;
+  bool may_fetch();
   bool may_start(const SendRequest& request) const;
   void begin(SendRequest& request);
   void retire();
@@ -97,6 +98,7 @@ class Requester {
   std::uint8_t timeouts_ = 0;
   std::uint8_t not_ready_retries_ = 0;
   bool lossless_ = false;
+  bool responder_busy_ = false;
   // Has gone back already for the present gap.
   bool rewound_ = false;
   // The responder is silent or not ready, so one packet at a time until it moves.

@@ -93,7 +93,7 @@ void StandardChannel::take_turn(Lane lane) {
 
 std::size_t StandardChannel::send_requests() {
   Outbox& outbox = endpoint_.environment.outbox;
-  const std::size_t turn_bytes = peer_->turn_bytes();
+  TurnBudget budget(*peer_, outbox);
   std::size_t sent = 0;
   for (bool more = requester_.prepare(); more;) {
     const wire::Psn psn = requester_.next_psn();
@@ -107,10 +107,10 @@ std::size_t StandardChannel::send_requests() {
     OutPacket& out = outbox.add(datagram != nullptr ? datagram->route : route_, packet.piece_count,
                                 packet.payload_size);
     out.route.path = route_.path;
+    sent += window_cost(packet.payload_size);
     // A READ request is small, but its responses fill the window.
-    const std::size_t cost = (requester_.next_psn() - psn) * request.packet_cost;
-    sent += request.kind == wire::Kind::read ? window_cost(0) : cost;
-    more = turn_continues(sent, cost, turn_bytes) && cost <= turn_bytes / 2 && requester_.prepare();
+    const bool is_read = request.kind == wire::Kind::read;
+    more = budget.spend(is_read ? request.length : packet.payload_size) && requester_.prepare();
     if (!more && endpoint_.reliable()) {
       packet.headers.ack_request = true;
       if (fresh && !timed_) timed_ = {psn, endpoint_.now()};
@@ -123,7 +123,7 @@ std::size_t StandardChannel::send_requests() {
 }
 
 std::size_t StandardChannel::send_responses() {
-  const std::size_t turn_bytes = peer_->turn_bytes();
+  TurnBudget budget(*peer_, endpoint_.environment.outbox);
   std::size_t sent = 0;
   for (bool more = responder_.has_response(); more;) {
     std::optional<Response> response = responder_.take_response();
@@ -131,9 +131,8 @@ std::size_t StandardChannel::send_responses() {
     endpoint_.count(Counter::response_packets);
     send(response->headers(endpoint_), response->payload());
     endpoint_.environment.outbox.keep(std::move(response->data));
-    const std::size_t cost = window_cost(response->size);
-    sent += cost;
-    more = turn_continues(sent, cost, turn_bytes) && responder_.has_response();
+    sent += window_cost(response->size);
+    more = budget.spend(response->size) && responder_.has_response();
   }
   unacknowledged_packets_ = 0;
   return sent;

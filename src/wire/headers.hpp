@@ -84,6 +84,9 @@ struct Packet {
 // Writes the headers of a standard packet and returns their size.
 std::size_t write(const Headers& headers, std::size_t payload_size, std::uint8_t* to);
 
+// Sets AckReq in a base header that has been written.
+inline void request_ack(std::uint8_t* base_header) { base_header[8] |= 0x80; }
+
 // The two halves of the above, for frames, which put their own header in between.
 [[nodiscard]] bool parse_base(Bytes bytes, Headers& headers);
 [[nodiscard]] bool parse_extensions(Bytes bytes, std::size_t offset, Packet& packet);
