@@ -65,11 +65,12 @@ bool contains(const InterfaceAddress& subnet, const Address& address) {
   return true;
 }
 
-// The subnet of an address that the settings give to a link of our own is not the kernel's.
+// The subnet of an address that the settings give to a link of our own is not the kernel's,
+// unless a real device has that address too.
 bool is_on_own_subnet(const Address& destination) {
   const Settings settings = Settings::from_environment();
   return settings.uses_dpdk() && std::ranges::any_of(settings.addresses, [&](const auto& own) {
-           return contains(own, destination);
+           return contains(own, destination) && !real_device_owns({own.address, 0});
          });
 }
 
