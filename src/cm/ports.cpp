@@ -92,7 +92,8 @@ void Ports::pick_port(Binding& binding) {
     binding.request_.port = static_cast<std::uint16_t>(first_ephemeral_port + offset);
     if (!binding.range_) {
       next_port_ += ports_per_range - 1 - offset % ports_per_range;
-    } else if (acquire(binding, true)) {
+    } else if (binding.request_.outgoing ? !bindings_.contains(binding.service_id())
+                                         : acquire(binding, true)) {
       next_port_ = offset + 1;
       return;
     }

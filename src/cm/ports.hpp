@@ -34,6 +34,8 @@ struct BindRequest {
   std::vector<Address> addresses;
   // May share the port with other such bindings for as long as none of them listens.
   bool reusable = false;
+  // It is only a source, so an ephemeral port need not be checked with other processes.
+  bool outgoing = false;
 };
 
 // A port on some local addresses, held until this is destroyed.

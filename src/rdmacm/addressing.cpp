@@ -15,6 +15,10 @@ namespace {
 
 bool soft_allowed() { return chosen_devices() != Settings::Devices::real; }
 
+SetupFailure no_real_device() {
+  return {ENODEV, "there is no real RDMA device; leave --devices (VERBLINE_DEVICES) out"};
+}
+
 // Beside a real device, the soft one is a bonus: the kernel may well hold its UDP port.
 template <typename Step>
 void try_soft_side(Id& id, Step step) {
@@ -47,9 +51,7 @@ void bind_to(Id& id, const SocketAddress& local) {
   } else if (soft_allowed()) {
     id.soft = std::make_unique<SoftBackend>(id, local);
   }
-  if (!id.real && !id.soft) {
-    throw Failure(ENODEV, "there is no real RDMA device; leave --devices (VERBLINE_DEVICES) out");
-  }
+  if (!id.real && !id.soft) throw no_real_device();
   id.process = getpid();
   id.backend().describe(id);
 }
@@ -91,10 +93,10 @@ void choose_side(Id& id, const SocketAddress& wildcard, const SocketAddress& des
     return;
   } else if (leads_to_real_device(destination)) {
     id.real = bind_real(id, wildcard);
-  } else if (has_real_devices()) {
-    id.soft = std::make_unique<SoftBackend>(id, wildcard);
+  } else if (soft_allowed()) {
+    id.soft = std::make_unique<SoftBackend>(id, wildcard, true);
   } else {
-    bind_to(id, wildcard);
+    throw no_real_device();
   }
   id.process = getpid();
 }

@@ -27,6 +27,8 @@ class SocketAddress {
   Address address() const;
   // In host order.
   std::uint16_t port() const;
+  // The interface that a link-local address is on, or zero.
+  unsigned scope() const { return family() == AF_INET6 ? as<sockaddr_in6>().sin6_scope_id : 0; }
   SocketAddress with_port(std::uint16_t port) const;
 
   const sockaddr_storage& storage() const { return storage_; }

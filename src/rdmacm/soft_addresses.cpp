@@ -32,7 +32,7 @@ void require_ip(const SocketAddress& address) {
 
 }  // namespace
 
-SoftBackend::SoftBackend(Id& id, const SocketAddress& local)
+SoftBackend::SoftBackend(Id& id, const SocketAddress& local, bool outgoing)
     : id_(id), device_(Device::acquire()), local_(local) {
   require_ip(local);
   if (local.is_wildcard()) {
@@ -48,7 +48,8 @@ SoftBackend::SoftBackend(Id& id, const SocketAddress& local)
   }
   cm::BindRequest request{.space = static_cast<std::uint16_t>(id.ps),
                           .port = local.port(),
-                          .reusable = id.options.reuse_address.value_or(0) != 0};
+                          .reusable = id.options.reuse_address.value_or(0) != 0,
+                          .outgoing = outgoing};
   for (const LocalAddress& entry : served_) request.addresses.push_back(entry.address);
   const auto engine = device_.lock();
   binding_ = device_.connections().bind(std::move(request));
@@ -85,8 +86,14 @@ LocalAddress SoftBackend::own_entry(const Address& address) const {
                 address.to_string());
 }
 
-LocalAddress SoftBackend::source_for(const Address& destination) const {
-  const auto entry = source_ ? source_ : device_.addresses().source_for(destination);
+LocalAddress SoftBackend::source_for(const Address& destination, unsigned scope) const {
+  std::optional<LocalAddress> entry = source_;
+  if (!entry && scope != 0 && destination.is_link_local()) {
+    for (const LocalAddress& own : device_.addresses().entries()) {
+      if (own.interface_index == scope && own.address.is_link_local()) entry = own;
+    }
+  }
+  if (!entry) entry = device_.addresses().source_for(destination);
   if (entry && entry->address.is_ipv4() == destination.is_ipv4()) return *entry;
   throw Failure(source_ ? EINVAL : ENETUNREACH,
                 "no address of the id's or the device's leads to {}; check the routes and --addr",
@@ -171,7 +178,7 @@ void SoftBackend::resolve_addr(const SocketAddress& destination, int) {
   require_ip(destination);
   const Address given = destination.address();
   const Address peer = given.is_unspecified() ? local_stand_in(given) : given;
-  adopt_source(source_for(peer));
+  adopt_source(source_for(peer, destination.scope()));
   auto event = std::make_unique<Event>(RDMA_CM_EVENT_ADDR_RESOLVED, 0);
   const auto engine = device_.lock();
   const unsigned interface = source_->interface_index;

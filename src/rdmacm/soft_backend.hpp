@@ -25,8 +25,8 @@ class SoftBackend final : public Backend,
                           private cm::Observer,
                           private verbline::Observer {
  public:
-  // Binds the id. Throws Failure.
-  SoftBackend(Id& id, const SocketAddress& local);
+  // Binds the id; `outgoing` if that is on the way to resolving. Throws Failure.
+  SoftBackend(Id& id, const SocketAddress& local, bool outgoing = false);
   // The passive end of a request.
   SoftBackend(Id& id, const SoftBackend& listener, cm::Endpoint& endpoint,
               const cm::Message& request);
@@ -81,7 +81,7 @@ class SoftBackend final : public Backend,
   QueuePair* connected_queue_pair() const;
   std::vector<LocalAddress> wildcard_addresses() const;
   LocalAddress own_entry(const Address& address) const;
-  LocalAddress source_for(const Address& destination) const;
+  LocalAddress source_for(const Address& destination, unsigned scope) const;
   Address local_stand_in(const Address& wildcard) const;
   void adopt_source(const LocalAddress& source);
   void adopt_terms(const cm::Message& peers);

@@ -103,6 +103,7 @@ int close(int fd) {
       return 0;
     }
     Lock lock(socket->mutex);
+    socket->hang_up();
     socket->flush(lock, never);
     socket->close();
     return 0;

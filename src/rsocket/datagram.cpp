@@ -167,7 +167,9 @@ bool Datagram::receive_by_kernel() {
 }
 
 bool Datagram::advance() {
-  bool changed = !from_kernel_ && receive_by_kernel();
+  bool changed = false;
+  // Answers and strays do not count as arrivals, and a flood of them must not hold the caller.
+  for (int left = 16; left > 0 && !from_kernel_ && receive_by_kernel(); --left) changed = true;
   for (DatagramPort& port : ports_) {
     changed |= port.advance();
     while (port.next() && connected_to_ && port.next()->sender != *connected_to_) port.drop_next();

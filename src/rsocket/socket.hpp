@@ -36,7 +36,9 @@ class Socket : public std::enable_shared_from_this<Socket> {
   virtual void listen(int backlog);
   virtual Outcome connect(Lock& lock, const SocketAddress& remote);
   virtual void shutdown(int how);
-  // Sends no more, and waits until what was sent is delivered, or until `deadline`.
+  // Tells the peer, if there is one, that this end is closing.
+  virtual void hang_up() {}
+  // Waits until what was sent is delivered, or until `deadline`.
   virtual void flush(Lock&, Instant) {}
   // Frees everything. Threads that wait on it fail with EBADF.
   virtual void close();

@@ -38,6 +38,7 @@ class Stream final : public Socket {
   Outcome send_mapped(Lock& lock, Pieces& data, std::uint64_t offset, int flags);
   Outcome receive(Lock& lock, Pieces& room, int& flags, SocketAddress* from) override;
   void shutdown(int how) override;
+  void hang_up() override;
   void flush(Lock& lock, Instant deadline) override;
   void close() override;
   // Throws Failure unless it is connected.
@@ -63,6 +64,7 @@ class Stream final : public Socket {
   void on_settled(const std::shared_ptr<Stream>& child, bool connected);
   void offer(int (*handshake)(rdma_cm_id*, rdma_conn_param*), const std::optional<Hello>& peer);
   void fail(int error);
+  void start_over();
 
   template <typename Write>
   Outcome send_with(Lock& lock, Pieces& data, int flags, Write write);
@@ -74,6 +76,8 @@ class Stream final : public Socket {
 
   int family_;
   State state_ = State::idle;
+  // While connecting, the id's addresses are the service thread's to write.
+  SocketAddress bound_ = SocketAddress::wildcard(family_);
   // Why connecting failed, until the program has been told.
   int error_ = 0;
   bool read_shut_ = false;

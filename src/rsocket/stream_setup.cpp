@@ -49,13 +49,14 @@ void Stream::pass_options() {
 
 void Stream::bind(const SocketAddress& local) {
   require(rdmacm::bind_addr(&id(), local.get()) == 0, "rdma_bind_addr");
+  bound_ = SocketAddress(&id_->route.addr.src_addr);
 }
 
 void Stream::listen(int backlog) {
   if (state_ != State::idle && state_ != State::listening) {
     throw Failure(EINVAL, "the socket has a peer; listen on a new one");
   }
-  if (id().route.addr.src_addr.sa_family == AF_UNSPEC) bind(SocketAddress::wildcard(family_));
+  if (bound_.port() == 0) bind(SocketAddress::wildcard(family_));
   if (state_ == State::idle) require(rdmacm::listen(&id(), 0) == 0, "rdma_listen");
   backlog_ = std::clamp(backlog, least_backlog, most_backlog);
   state_ = State::listening;
@@ -83,10 +84,7 @@ Outcome Stream::connect(Lock& lock, const SocketAddress& remote) {
   const Outcome waited = wait_for_connection(lock, deadline_for(0, options_.send_timeout));
   if (waited == -EAGAIN) return started ? -EALREADY : -EINPROGRESS;
   // The program may try again with this socket.
-  if (state_ == State::failed) {
-    id_.reset();
-    state_ = State::idle;
-  }
+  if (state_ == State::failed) start_over();
   return waited;
 }
 
@@ -173,6 +171,12 @@ void Stream::offer(int (*handshake)(rdma_cm_id*, rdma_conn_param*),
   require(handshake(id_.get(), &param) == 0, "the handshake");
 }
 
+void Stream::start_over() {
+  state_ = State::idle;
+  id_.reset();
+  bound_ = SocketAddress::wildcard(family_);
+}
+
 void Stream::fail(int error) {
   connection_.reset();
   error_ = error;
@@ -181,10 +185,7 @@ void Stream::fail(int error) {
 
 SocketAddress Stream::name(bool of_peer) const {
   if (of_peer && state_ != State::connected) throw Failure(ENOTCONN, "the socket has no peer yet");
-  // The service thread may be filling it in.
-  if (!id_ || state_ == State::connecting || id_->route.addr.src_addr.sa_family == AF_UNSPEC) {
-    return SocketAddress::wildcard(family_);
-  }
+  if (state_ != State::connected) return bound_;
   const SocketAddress named(of_peer ? &id_->route.addr.dst_addr : &id_->route.addr.src_addr);
   const bool needs_mapping = named.family() == AF_INET && family_ == AF_INET6;
   return needs_mapping ? SocketAddress(named.address(), named.port(), AF_INET6) : named;

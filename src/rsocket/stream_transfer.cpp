@@ -92,8 +92,7 @@ Outcome Stream::receive(Lock& lock, Pieces& room, int& flags, SocketAddress* fro
 
 void Stream::shutdown(int how) {
   if (state_ == State::listening && how != SHUT_WR) {
-    state_ = State::idle;
-    id_.reset();
+    start_over();
   } else if (state_ != State::listening) {
     Connection& link = connection();
     const bool was_writable = !sent_end_;
@@ -109,10 +108,14 @@ void Stream::shutdown(int how) {
   wake_sleepers();
 }
 
-void Stream::flush(Lock& lock, Instant deadline) {
-  if (closed_ || state_ != State::connected) return;
+void Stream::hang_up() {
+  if (state_ != State::connected) return;
   poll();
   shutdown(SHUT_RDWR);
+}
+
+void Stream::flush(Lock& lock, Instant deadline) {
+  if (state_ != State::connected) return;
   const auto done = [this] {
     return connection_->all_sent() || is_broken() || connection_->peer_has_left();
   };

@@ -18,6 +18,21 @@ pinged='rdma-ping-9:'
 
 check "rping" prints "$pinged" ping_pair "$address_a"
 check "rping on IPv6" prints "$pinged" ping_pair fd00:18::1
+link_local() {
+  on a ip address add fe80::1/64 dev eth nodad
+  on b ip address add fe80::2/64 dev eth nodad
+  on b ip address add fe80::3/64 dev lo
+  meet rping -s -a :: -C 10 -- rping -c -a fe80::1%eth -V -v -C 10
+}
+check "rping on a link-local address" prints "$pinged" link_local
+late_address() {
+  on a "${server_prefix[@]}" rping -s -a 0.0.0.0 -C 10 &
+  on b "${client_prefix[@]}" rping -c -a "$address_a" -p 9 && return 1
+  on a ip address add 198.18.1.9/16 dev eth
+  until_heard "$work/late" $! b "${client_prefix[@]}" rping -c -a 198.18.1.9 -V -v -C 10
+  wait $! && cat "$work/late"
+}
+check "a wildcard listener takes an address that comes later" prints "$pinged" late_address
 check "rping with its own queue pairs" prints "$pinged" ping_pair "$address_a" -q
 check "ucmatose" prints "return status 0" meet ucmatose -c 20 -- ucmatose -c 20 -s "$address_a"
 check "ucmatose, migrating" meet ucmatose -m -- ucmatose -m -s "$address_a"
