@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t min_window = 16 * 1024;
 constexpr std::size_t window_step = 4096;
 constexpr double min_rate = 1e6 / 8;
+// A batch at the lowest rate must not look like a dead peer.
+constexpr Duration longest_gap = 10ms;
 constexpr double alpha_gain = 1.0 / 16;
 constexpr int fast_recovery_periods = 5;
 constexpr int additive_periods = 10;
@@ -26,7 +28,8 @@ Duration Dcqcn::period() const { return std::max<Duration>(55us, round_trip_.smo
 Duration Dcqcn::on_sent(std::size_t bytes, bool /*window_full*/, Instant now) {
   measure(bytes, now);
   recover(now);
-  return rate_ == 0 ? Duration{} : from_seconds(static_cast<double>(bytes) / rate_);
+  if (rate_ == 0) return {};
+  return std::min(from_seconds(static_cast<double>(bytes) / rate_), longest_gap);
 }
 
 void Dcqcn::on_feedback(const Feedback& feedback, Instant now) {

@@ -115,7 +115,7 @@ Progress::Purpose Progress::poll(const CompletionQueue& completions) {
   } else if (++poll_streak_ >= polls_to_drive) {
     take_from_thread(now);
   }
-  if (completions.empty() && engine_.poll(now)) {
+  if ((completions.empty() || poll_is_overdue(now)) && poll_engine(now)) {
     last_work_ = clock_now();
     last_call_.store(last_work_, std::memory_order_relaxed);
   }
@@ -123,6 +123,17 @@ Progress::Purpose Progress::poll(const CompletionQueue& completions) {
   const bool idle =
       now - last_work_ > patience_before_yield && ++idle_polls_ % polls_per_yield == 0;
   return idle ? Purpose::poll_idle : Purpose::poll_empty;
+}
+
+// A caller that drives but always finds its completions at once, as a datagram sender does, must
+// still receive and fire timers for the rest of the process.
+bool Progress::poll_is_overdue(Instant now) const {
+  return !thread_drives_.load(std::memory_order_relaxed) && now - last_poll_ > longest_pause;
+}
+
+bool Progress::poll_engine(Instant now) {
+  last_poll_ = now;
+  return engine_.poll(now);
 }
 
 void Progress::note_call(Instant now) {
@@ -139,7 +150,8 @@ void Progress::finish(Purpose purpose) {
       (purpose == Purpose::post && !may_wait)) {
     const Instant now = clock_now();
     if (purpose != Purpose::setup) note_call(now);
-    if (engine_.transmit(now)) {
+    if (purpose == Purpose::post && poll_is_overdue(now) ? poll_engine(now)
+                                                         : engine_.transmit(now)) {
       last_work_ = clock_now();
       if (purpose != Purpose::setup) last_call_.store(last_work_, std::memory_order_relaxed);
     }
@@ -227,7 +239,7 @@ int Progress::work() {
   const bool abandoned = !thread_drives_.load(std::memory_order_relaxed);
   if (abandoned) give_to_thread();
 
-  const bool worked = engine_.poll(now);
+  const bool worked = poll_engine(now);
   if (worked) last_work_ = now;
   if (worked && abandoned) on_caller_left(now);
   const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;

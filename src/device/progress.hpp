@@ -65,6 +65,8 @@ class Progress {
   void acquire();
   Purpose poll(const CompletionQueue& completions);
   void finish(Purpose purpose);
+  bool poll_is_overdue(Instant now) const;
+  bool poll_engine(Instant now);
   void note_call(Instant now);
   void take_from_thread(Instant now);
   void give_to_thread();
@@ -93,6 +95,7 @@ class Progress {
   std::atomic<Instant> drive_start_{};
 
   Instant timer_due_ = never;
+  Instant last_poll_;
   Instant last_work_;
   bool thread_ticks_ = false;
   unsigned poll_streak_ = 0;

@@ -41,8 +41,10 @@ struct PeerKey {
 
 // What the queue pairs of one engine share.
 struct Environment {
-  // 64 MiB each, at the most.
-  static constexpr std::size_t max_buffers = 16384;
+  // 64 MiB.
+  static constexpr std::size_t max_reorder_buffers = 1 << 14;
+  // 1 GiB, since a queue pair whose peer has died keeps a window of them until it is destroyed.
+  static constexpr std::size_t max_response_buffers = 1 << 18;
 
   TransportConfig config;
   const LinkProperties& link;
@@ -55,8 +57,8 @@ struct Environment {
   TransportCounters counters{};
   TimerQueue timers{};
   // Apart, so that a peer which leaves gaps cannot stop READ responses.
-  BufferPool reorder_buffers{max_buffers};
-  BufferPool response_buffers{max_buffers};
+  BufferPool reorder_buffers{max_reorder_buffers};
+  BufferPool response_buffers{max_response_buffers};
   Outbox outbox{};
 
   std::map<PeerKey, std::weak_ptr<Peer>> peers{};

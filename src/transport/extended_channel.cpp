@@ -40,8 +40,8 @@ void ExtendedChannel::receive(const InPacket& raw) {
   const bool getting_through = sender_.on_ack(frame.header, frame.is_data ? nullptr : &frame.ack);
   // A failed queue pair still sees its last responses delivered, but must seem dead otherwise.
   if (endpoint_.failed()) return;
-  if (getting_through && !stuck) requester_.on_sign_of_life();
-  requester_.on_executed(frame.header.executed);
+  const bool in_step = requester_.on_executed(frame.header.executed);
+  if (getting_through && in_step && !stuck) requester_.on_sign_of_life();
 
   if (frame.is_data) {
     receive_data(frame, raw);
@@ -49,23 +49,25 @@ void ExtendedChannel::receive(const InPacket& raw) {
     // The peer has heard nothing, and it may be our acknowledgements' path that is dead.
     peer_->paths().change_steady(endpoint_.now());
     echo_ = frame.header.sequence;
+    // We had given the peer up, and it is back.
+    if (sender_.stalled() && sender_.deadline() == never) request_probe();
     ack_need_ = AckNeed::now;
     ack_must_stand_alone_ = true;
   }
 }
 
 // The peer has not switched yet. A frame will make it switch and send all this again, unless it
-// has failed first.
+// fails or closes first, so its last word on our requests still counts.
 void ExtendedChannel::receive_standard(Bytes bytes) {
   endpoint_.count(Counter::drop_wrong_mode);
   wire::Packet packet;
   if (endpoint_.failed() || !wire::parse(bytes, packet)) return;
   ack_need_ = AckNeed::now;
   peer_->paths().change_steady(endpoint_.now());
-  if (packet.headers.info().kind == wire::Kind::acknowledge &&
-      wire::syndrome::is_fatal(packet.headers.syndrome)) {
-    deliver(packet);
-  }
+  if (packet.headers.info().kind != wire::Kind::acknowledge) return;
+  if (wire::syndrome::is_ack(packet.headers.syndrome))
+    requester_.on_executed(packet.headers.psn + 1);
+  if (wire::syndrome::is_fatal(packet.headers.syndrome)) deliver(packet);
 }
 
 void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw) {
@@ -115,8 +117,11 @@ void ExtendedChannel::deliver_frame(const wire::Frame& frame) {
 bool ExtendedChannel::wants_turn(Lane lane) {
   if (lane != Lane::windowed) return false;
   // Asked first, since local work requests run whether or not a packet can be sent.
-  const bool has_new = requester_.prepare() || responder_.has_response();
-  return !sender_.stalled() && (sender_.has_lost() || (has_new && sender_.has_room()));
+  const bool has_request = requester_.prepare();
+  const bool takes_new = !sender_.stalled() && sender_.has_room();
+  if (has_request && !takes_new) requester_.on_blocked();
+  return takes_new ? has_request || responder_.has_response() || sender_.has_lost()
+                   : sender_.has_lost() && !sender_.stalled();
 }
 
 void ExtendedChannel::take_turn(Lane /*lane*/) {

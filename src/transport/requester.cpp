@@ -227,19 +227,26 @@ void Requester::on_sign_of_life() {
   restart_timer();
 }
 
-void Requester::restart_timer() {
-  const std::uint8_t timeout = endpoint_.attributes.timeout;
-  ack_deadline_ =
-      idle() || timeout == 0
-          ? never
-          : endpoint_.now() + ack_timeout(timeout, endpoint_.environment.link.host_jitter);
+void Requester::on_blocked() {
+  if (ack_deadline_ == never) ack_deadline_ = timeout_from_now();
 }
 
-void Requester::on_executed(std::uint32_t on_wire) {
+Instant Requester::timeout_from_now() const {
+  const std::uint8_t timeout = endpoint_.attributes.timeout;
+  if (timeout == 0) return never;
+  return endpoint_.now() + ack_timeout(timeout, endpoint_.environment.link.host_jitter);
+}
+
+void Requester::restart_timer() { ack_deadline_ = idle() ? never : timeout_from_now(); }
+
+bool Requester::on_executed(std::uint32_t on_wire) {
   const Psn psn = wire::widen(on_wire, unacked_psn_);
-  if (psn <= executed_psn_ || psn > fresh_psn_) return;
-  executed_psn_ = psn;
-  retire();
+  if (psn < unacked_psn_ || psn > fresh_psn_) return false;
+  if (psn > executed_psn_) {
+    executed_psn_ = psn;
+    retire();
+  }
+  return true;
 }
 
 void Requester::on_response(const wire::Packet& packet) {

@@ -39,10 +39,12 @@ class Requester {
   [[nodiscard]] bool cut(RequestRef ref, RequestPacket& packet);
 
   void on_response(const wire::Packet& packet);
-  // The responder has executed all requests before this PSN.
-  void on_executed(std::uint32_t psn);
+  // The responder has executed all requests before this PSN. False if that is not one of ours.
+  bool on_executed(std::uint32_t psn);
   // The channel knows that the peer is alive and the requests are getting through.
   void on_sign_of_life();
+  // The channel cannot take the next packet until the peer answers, so the timeout must run.
+  void on_blocked();
   Instant deadline() const { return std::min(ack_deadline_, pause_end_); }
   // True if the acknowledgement timeout ran out.
   bool on_deadline();
@@ -74,6 +76,7 @@ class Requester {
   void on_not_ready(std::uint8_t syndrome);
   void on_gap();
   void rewind();
+  Instant timeout_from_now() const;
   void restart_timer();
 
   Endpoint& endpoint_;

@@ -8,6 +8,7 @@ namespace {
 
 // A standard peer does not say what it can hold, and going back N resends all of it.
 constexpr std::size_t max_standard_window = 1024 * 1024;
+constexpr int probe_timeouts_until_stall = 16;
 constexpr Duration notification_interval = 50us;
 constexpr std::array<std::uint8_t, 16> notification_payload{};
 
@@ -71,15 +72,34 @@ void StandardChannel::settle() {
   }
   // A packet that will be sent twice times nothing.
   if (timed_ && requester_.next_psn() <= timed_->psn) timed_.reset();
-  peer_->charge(charged_, requester_.cost_in_flight());
+  update_charge(feedback.delivered_bytes > 0);
   if ((feedback.delivered_bytes > 0 || feedback.lost_bytes > 0) && !endpoint_.failed()) {
     peer_->on_feedback(feedback);
   }
 }
 
+void StandardChannel::update_charge(bool progressed) {
+  if (progressed || requester_.idle()) {
+    stalled_ = false;
+    stall_time_ = never;
+  }
+  if (!requester_.idle() && !stalled_ && stall_time_ == never) {
+    stall_time_ =
+        endpoint_.now() + probe_timeouts_until_stall * peer_->round_trip().probe_timeout();
+  }
+  peer_->charge(charged_, stalled_ ? 0 : requester_.cost_in_flight());
+}
+
+void StandardChannel::on_deadline() {
+  if (endpoint_.now() < stall_time_) return;
+  stall_time_ = never;
+  stalled_ = true;
+}
+
 bool StandardChannel::wants_turn(Lane lane) {
   if (!endpoint_.reliable()) return lane == Lane::unwindowed && requester_.prepare();
-  return lane == Lane::windowed ? requester_.prepare() : responder_.has_response();
+  if (lane == Lane::unwindowed) return responder_.has_response();
+  return requester_.prepare() && (!stalled_ || requester_.cost_in_flight() < peer_->window());
 }
 
 void StandardChannel::take_turn(Lane lane) {

@@ -20,6 +20,8 @@ class StandardChannel final : public Channel {
   void take_turn(Lane lane) override;
   AckNeed ack_need() const override;
   void send_ack() override;
+  Instant deadline() const override { return stall_time_; }
+  void on_deadline() override;
   void on_timeout() override;
 
  private:
@@ -32,9 +34,13 @@ class StandardChannel final : public Channel {
   std::size_t send_responses();
   void send(const wire::Headers& headers, Bytes payload);
   void on_mark();
+  void update_charge(bool progressed);
 
   Route route_;
   std::size_t charged_ = 0;
+  // A queue pair that hears nothing gives its share of the window back, long before its timeout.
+  Instant stall_time_ = never;
+  bool stalled_ = false;
   std::uint64_t acknowledged_cost_;
   std::uint32_t loss_count_;
   std::uint32_t unacknowledged_packets_ = 0;

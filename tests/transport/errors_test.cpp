@@ -128,6 +128,44 @@ TEST_P(Errors, APathThatDropsLargeResponsesUsesUpTheRetries) {
   EXPECT_EQ(b.count(Counter::retransmitted_packets), resent) << "the responder has stopped too";
 }
 
+TEST_P(Errors, ARequestBehindResponsesToADeadPeerUsesUpTheRetries) {
+  establish();
+  a.post(request(IBV_WR_RDMA_READ, b), {a.segment(0, 100000)});
+  run_for(Wire::latency);
+  wire.fate = [](Datagram&) { return std::vector<Duration>{}; };
+  run_for(100s);
+  b.post(request(IBV_WR_SEND, a), {});
+  EXPECT_EQ(next(b.sent).status, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_P(Errors, MismatchedPsnsUseUpTheRetries) {
+  for (Host* host : {&a, &b}) host->qp = &host->engine.create_queue_pair(host->config(IBV_QPT_RC));
+  connect_one(a, b, {.psn = 500});
+  connect_one(b, a, {.psn = 100});
+  a.post(request(IBV_WR_RDMA_WRITE, b), {a.segment(0, 8)});
+  EXPECT_EQ(next(a.sent).status, IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_P(Errors, ALongOutageWithinTheTimeoutIsSurvived) {
+  establish({.timeout = 23});
+  a.post(request(IBV_WR_RDMA_READ, b), {a.segment(0, 400000)});
+  run_for(3 * Wire::latency);
+  wire.fate = [](Datagram&) { return std::vector<Duration>{}; };
+  run_for(60s);
+  wire.fate = nullptr;
+  EXPECT_EQ(next(a.sent, 100s).status, IBV_WC_SUCCESS);
+}
+
+TEST_P(Errors, AQueuePairWhosePeerIsGoneHoldsUpNoOther) {
+  establish({.timeout = 0});
+  b.engine.destroy_queue_pair(*b.qp);
+  a.post(request(IBV_WR_RDMA_WRITE, b, 0, 1), {a.segment(0, 500000)});
+  a.qp = b.qp = nullptr;
+  establish();
+  a.post(request(IBV_WR_RDMA_WRITE, b, 0, 2), {a.segment(0, 500000)});
+  EXPECT_EQ(next(a.sent).wr_id, 2);
+}
+
 TEST_P(Errors, DifferentPathMtus) {
   for (Host* host : {&a, &b}) host->qp = &host->engine.create_queue_pair(host->config(IBV_QPT_RC));
   connect_one(a, b, {.mtu = IBV_MTU_512});

@@ -63,6 +63,17 @@ TEST(Negotiation, OneEndMayBeResetWhileTheOtherStays) {
   EXPECT_TRUE(rig.a.qp->is_extended() && rig.b.qp->is_extended());
 }
 
+TEST(Negotiation, AMessageDeliveredJustBeforeTheSwitchStaysDelivered) {
+  Rig rig(true, true);
+  rig.connect();
+  rig.b.post_receive(0, {});
+  rig.a.post(request(IBV_WR_SEND, rig.b), {});
+  ASSERT_EQ(rig.next(rig.b.received).status, IBV_WC_SUCCESS);
+  rig.b.engine.destroy_queue_pair(*rig.b.qp);
+  EXPECT_EQ(rig.next(rig.a.sent).status, IBV_WC_SUCCESS);
+  EXPECT_TRUE(rig.a.qp->is_extended());
+}
+
 struct Extended : Rig, testing::Test {
   Extended() : Rig(true, true) {
     connect();
