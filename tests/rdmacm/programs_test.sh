@@ -105,24 +105,16 @@ check "eight pairs finish, and a killed process ends only its own peer" kill_amo
 check "mckey" wait "$mckey"
 check "mckey received everything" prints "receiving data transfers" cat "$work/mckey"
 
-# These servers stay after their client has gone, so in the end all are there at once.
+# on_many_ports a|b COMMAND...: runs 128 copies at once, each with its port as the last argument.
+on_many_ports() { seq 31000 31127 | on "$1" xargs -P 128 -n 1 "${run[@]}" "${@:2}"; }
+all_listen() { (($(grep -c rdma_listen "$work/crowd") == 128)); }
 crowd() {
-  local i servers=() clients=() status=0
-  for ((i = 0; i < 128; i++)); do
-    on a "${run[@]}" rping -s -P -a "$address_a" -p $((31000 + i)) >"$work/crowd$i" 2>&1 &
-    servers+=($!)
-  done
-  for i in "${!servers[@]}"; do
-    until_heard "$work/caller$i" "${servers[i]}" b \
-      "${run[@]}" rping -c -a "$address_a" -p $((31000 + i)) -V -v -C 1 -S 30 &
-    clients+=($!)
-  done
-  for i in "${clients[@]}"; do wait "$i" || status=1; done
-  for i in "${servers[@]}"; do kill -0 "$i" || status=1; done
-  ip netns pids "$net-a" | xargs kill -KILL
-  wait
-  cat "$work"/crowd* "$work"/caller* | sort | uniq -c
-  return "$status"
+  on_many_ports a stdbuf -oL rping -s -d -a "$address_a" -C 1 -S 30 -p >"$work/crowd" 2>&1 &
+  wait_until all_listen || return
+  # A server says so just before it listens.
+  sleep 0.3
+  on_many_ports b rping -c -a "$address_a" -V -v -C 1 -S 30 -p 2>&1 | sort | uniq -c
+  wait $!
 }
 check "128 processes on one address" prints "128 ping data" crowd
 
