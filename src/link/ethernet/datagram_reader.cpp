@@ -65,7 +65,10 @@ void DatagramReader::accept(const Route& route, std::uint16_t source_port, Bytes
                             std::vector<InPacket>& burst) {
   counters_.add(LinkCounter::packets_received);
   counters_.add(LinkCounter::bytes_received, datagram.size());
-  burst.push_back({route, datagram.first(datagram.size() - wire::icrc_size), source_port});
+  InPacket& packet = burst.emplace_back();
+  packet.route = route;
+  packet.bytes = datagram.first(datagram.size() - wire::icrc_size);
+  packet.source_port = source_port;
 }
 
 }  // namespace verbline::ethernet

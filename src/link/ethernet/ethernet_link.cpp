@@ -69,7 +69,11 @@ class EthernetLink final : public Link {
     last_now_ = now;
     if (now >= next_port_check_) check_port(now);
     burst_.clear();
-    for (const Bytes frame : port_->receive(now)) read_frame(frame, now);
+    const std::span<const Bytes> frames = port_->receive(now);
+    for (std::size_t i = 0; i < frames.size(); ++i) {
+      if (i + 1 < frames.size()) __builtin_prefetch(frames[i + 1].data());
+      read_frame(frames[i], now);
+    }
     if (!loopback_.empty()) loopback_.drain(burst_);
     neighbours_.poll(now);
     groups_.poll(now);

@@ -18,9 +18,10 @@ Mac mac_of_group(const Address& group) {
 
 bool parse(Bytes frame, Header& header, Bytes& payload) {
   if (frame.size() < tagged_header_size) return false;
-  header = {.destination = mac_at(frame.data()),
-            .source = mac_at(&frame[6]),
-            .type = Type{load_big_endian<std::uint16_t>(&frame[12])}};
+  std::memcpy(header.destination.data(), frame.data(), 6);
+  std::memcpy(header.source.data(), &frame[6], 6);
+  header.type = Type{load_big_endian<std::uint16_t>(&frame[12])};
+  header.vlan = header.priority = 0;
   payload = frame.subspan(untagged_header_size);
   if (header.type == Type::vlan) {
     header.vlan = load_big_endian<std::uint16_t>(&frame[14]) & 0xfff;
@@ -28,7 +29,7 @@ bool parse(Bytes frame, Header& header, Bytes& payload) {
     header.type = Type{load_big_endian<std::uint16_t>(&frame[16])};
     payload = frame.subspan(tagged_header_size);
   }
-  return !is_group(header.source);
+  return (frame[6] & 1) == 0;
 }
 
 std::uint8_t* write_header(const Header& header, std::uint8_t* to) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "wire/icrc.hpp"
@@ -22,6 +23,16 @@ void take_payload(Bytes rest, std::size_t size, Packet& packet) {
   packet.payload_size = size;
 }
 
+// As Address::from_ipv4, but in one store, so that the wide loads which follow need not wait.
+void store_mapped(const std::uint8_t* raw, Address& to) {
+  using Words [[gnu::vector_size(16)]] = std::uint32_t;
+  std::uint32_t last = 0;
+  std::memcpy(&last, raw, sizeof last);
+  const Words words{
+      0, 0, std::bit_cast<std::uint32_t>(std::array<std::uint8_t, 4>{0, 0, 0xff, 0xff}), last};
+  std::memcpy(to.bytes.data(), &words, sizeof words);
+}
+
 bool parse_v4(Bytes bytes, Packet& packet) {
   const std::size_t size = (bytes[0] & 0xfU) * 4;
   const std::size_t total = load_big_endian<std::uint16_t>(&bytes[2]);
@@ -29,10 +40,11 @@ bool parse_v4(Bytes bytes, Packet& packet) {
   std::uint64_t words = 0;
   for (std::size_t i = 0; i < size; i += 4) words += load_big_endian<std::uint32_t>(&bytes[i]);
   if (fold(words) != valid_sum) return false;
-  packet.route = {.source = Address::from_ipv4(&bytes[12]),
-                  .destination = Address::from_ipv4(&bytes[16]),
-                  .traffic_class = bytes[1],
-                  .hop_limit = bytes[8]};
+  store_mapped(&bytes[12], packet.route.source);
+  store_mapped(&bytes[16], packet.route.destination);
+  packet.route.flow_label = 0;
+  packet.route.traffic_class = bytes[1];
+  packet.route.hop_limit = bytes[8];
   packet.protocol = Protocol{bytes[9]};
   packet.id = load_big_endian<std::uint16_t>(&bytes[4]);
   packet.flags = load_big_endian<std::uint16_t>(&bytes[6]);
