@@ -1,5 +1,7 @@
 #include "wire/icrc.hpp"
 
+#include <endian.h>
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -17,34 +19,45 @@ constexpr std::size_t ipv6_size = 40;
 constexpr std::size_t udp_size = 8;
 constexpr std::size_t ipv4_id_offset = 4;
 constexpr std::size_t bth_variant_offset = 4;
-constexpr std::uint8_t udp_protocol = 17;
+constexpr std::uint64_t udp_protocol = 17;
 constexpr std::size_t max_datagram_size = 0xffff - ipv4_size - udp_size;
 
-// Writes the outer headers with ones in each field that may change on the way.
-std::size_t write_pseudo_header(const Envelope& envelope, std::size_t packet_size,
-                                std::uint8_t* to) {
-  const std::size_t udp_length = udp_size + packet_size + icrc_size;
-  std::memset(to, 0xff, route_header_size);
-  std::uint8_t* const ip = to + route_header_size;
-  std::uint8_t* udp = nullptr;
+// Two big-endian words in one store. The CRC loads 16 bytes at a time, and would have to wait for
+// narrower stores to reach the cache.
+void store_pair(std::uint8_t* to, std::uint64_t first, std::uint64_t second) {
+  using Pair [[gnu::vector_size(16)]] = std::uint64_t;
+  const Pair pair{htobe64(first), htobe64(second)};
+  std::memcpy(to, &pair, sizeof pair);
+}
+
+// Writes the headers through the base header, with ones in each field that may change on the way.
+std::size_t write_masked_headers(const Envelope& envelope, const std::uint8_t* bth,
+                                 std::size_t packet_size, std::uint8_t* to) {
+  const auto word = [](const std::uint8_t* from) {
+    return std::uint64_t{load_big_endian<std::uint32_t>(from)};
+  };
+  const std::uint64_t udp_length = udp_size + packet_size + icrc_size;
+  const std::uint64_t ports = std::uint64_t{envelope.source_port} << 16 | roce_port;
+  const std::uint64_t route_header = ~std::uint64_t{0};
+  std::size_t size = route_header_size + udp_size + bth_size;
   if (envelope.destination.is_ipv4()) {
-    store_big_endian<4>(ip, 0x45ff0000 | (ipv4_size + udp_length));
-    store_big_endian<2>(ip + ipv4_id_offset, envelope.ip_id);
-    store_big_endian<2>(ip + 6, envelope.ip_flags);
-    store_big_endian<4>(ip + 8, 0xff00ffff | udp_protocol << 16);
-    std::memcpy(ip + 12, &envelope.source.bytes[12], 4);
-    std::memcpy(ip + 16, &envelope.destination.bytes[12], 4);
-    udp = ip + ipv4_size;
+    store_pair(to, route_header,
+               (0x45ff0000 | (ipv4_size + udp_length)) << 32 | std::uint64_t{envelope.ip_id} << 16 |
+                   envelope.ip_flags);
+    store_pair(to + 16, (0xff00ffff | udp_protocol << 16) << 32 | word(&envelope.source.bytes[12]),
+               word(&envelope.destination.bytes[12]) << 32 | ports);
+    size += ipv4_size;
   } else {
-    store_big_endian<4>(ip, 0x6fffffff);
-    store_big_endian<4>(ip + 4, udp_length << 16 | udp_protocol << 8 | 0xff);
-    std::memcpy(ip + 8, envelope.source.bytes.data(), 16);
-    std::memcpy(ip + 24, envelope.destination.bytes.data(), 16);
-    udp = ip + ipv6_size;
+    store_pair(to, route_header,
+               std::uint64_t{0x6fffffff} << 32 | udp_length << 16 | udp_protocol << 8 | 0xff);
+    std::memcpy(to + 16, envelope.source.bytes.data(), 16);
+    std::memcpy(to + 32, envelope.destination.bytes.data(), 16);
+    store_big_endian<4>(to + 48, ports);
+    size += ipv6_size;
   }
-  store_big_endian<4>(udp, std::uint32_t{envelope.source_port} << 16 | roce_port);
-  store_big_endian<4>(udp + 4, udp_length << 16 | 0xffff);
-  return udp + udp_size - to;
+  store_pair(to + size - 16, (udp_length << 16 | 0xffff) << 32 | word(bth),
+             (0xff000000 | word(bth + bth_variant_offset)) << 32 | word(bth + 8));
+  return size;
 }
 
 constexpr std::array<std::uint32_t, 256> powers_of(std::uint32_t base) {
@@ -77,12 +90,13 @@ std::uint32_t difference_in(const Envelope& envelope, Bytes datagram) {
 
 Icrc::Icrc(const Envelope& envelope, Bytes start, std::size_t packet_size) {
   std::array<std::uint8_t, route_header_size + ipv6_size + udp_size + small_packet_size> masked;
-  const std::size_t offset = write_pseudo_header(envelope, packet_size, masked.data());
-  const std::size_t copied = start.size() <= small_packet_size ? start.size() : bth_size;
-  std::copy_n(start.data(), copied, &masked[offset]);
-  masked[offset + bth_variant_offset] = 0xff;
+  const std::size_t offset =
+      write_masked_headers(envelope, start.data(), packet_size, masked.data());
+  const Bytes rest = start.subspan(bth_size);
+  const std::size_t copied = start.size() <= small_packet_size ? rest.size() : 0;
+  std::copy_n(rest.data(), copied, &masked[offset]);
   value_ = crc32(0, Bytes(masked).first(offset + copied));
-  add(start.subspan(copied));
+  add(rest.subspan(copied));
 }
 
 void Icrc::store(std::uint8_t* to) const {
