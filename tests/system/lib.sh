@@ -13,6 +13,12 @@ failures=0
 next_port=20000
 unset "${!VERBLINE_@}"
 
+# The programs and libraries of another installation, such as a conda environment, come first.
+if [[ -n ${TEST_PREFIX:-} ]]; then
+  [[ -d $TEST_PREFIX/bin ]] || { echo "TEST_PREFIX has no bin folder" >&2 && rmdir "$work" && exit 2; }
+  export PATH=$TEST_PREFIX/bin:$PATH LD_LIBRARY_PATH=$TEST_PREFIX/lib
+fi
+
 # A copy that any user can run, wherever the build tree is.
 chmod 755 "$work"
 mkdir "$work/bin" "$work/lib"

@@ -1,0 +1,36 @@
+# Without its library a checking program is left out, and its test is skipped.
+function(middleware_check name)
+  add_executable(${name}_check ${name}_check.cpp)
+  set_target_properties(${name}_check PROPERTIES
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  # They make and compare megabytes, in many processes at once.
+  target_compile_options(${name}_check PRIVATE -O1)
+  target_link_libraries(${name}_check PRIVATE ${ARGN})
+endfunction()
+
+middleware_check(dlopen ${CMAKE_DL_LIBS})
+
+pkg_check_modules(UCX QUIET IMPORTED_TARGET ucx)
+if(UCX_FOUND)
+  middleware_check(ucx PkgConfig::UCX)
+endif()
+
+pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+if(OPEN_MPI_FOUND)
+  middleware_check(mpi PkgConfig::OPEN_MPI)
+  target_compile_definitions(mpi_check PRIVATE OMPI_SKIP_MPICXX)
+endif()
+
+find_library(GLOO_LIBRARY gloo)
+find_path(GLOO_INCLUDE_DIR gloo/transport/ibverbs/device.h)
+if(GLOO_LIBRARY AND GLOO_INCLUDE_DIR)
+  middleware_check(gloo ${GLOO_LIBRARY} Threads::Threads)
+  target_include_directories(gloo_check SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
+endif()
+
+foreach(name IN ITEMS ucx libfabric fio qperf gloo dlopen container)
+  verbline_script_test(middleware_${name} ${name}_test.sh LABELS middleware)
+endforeach()
+foreach(case IN ITEMS hosts loss switch)
+  verbline_script_test(middleware_mpi_${case} mpi_test.sh ARGS ${case} LABELS middleware)
+endforeach()

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# libfabric's verbs provider, alone and under ofi_rxm.
+# shellcheck source=tests/middleware/lib.sh
+source "$(dirname "$0")/lib.sh"
+need fi_info fi_pingpong
+network pair
+unset "${!FI_@}"
+
+# fi_pingpong's -c checks the bytes.
+pingpong() {
+  local port=$((next_port++)) server
+  on a "${preloaded[@]}" fi_pingpong -c -I 10 "$@" -B "$port" &
+  server=$!
+  wait_for_port a "$port" "$server"
+  on b "${preloaded[@]}" fi_pingpong -c -I 10 "$@" -P "$port" "$address_a" &
+  all_succeed "$server" $!
+}
+
+check "fi_info lists the device" prints 'domain: verbline0' on a "${preloaded[@]}" fi_info -p verbs
+# ofi_rxm sends the first inline, copies the second, and has the third fetched by RDMA READ.
+for size in 32 10000 1048576; do
+  check "msg, $size bytes" carries $((20 * size)) pingpong -p verbs -e msg -S $size
+  check "rdm, $size bytes" carries $((20 * size)) \
+    pingpong -p 'verbs;ofi_rxm' -e rdm -m tagged -S $size
+done
+finish
