@@ -3,7 +3,7 @@
 #include "api/deadline.hpp"
 #include "api/state.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace {
 
 using detail::CompletionQueueState;

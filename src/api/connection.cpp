@@ -10,7 +10,7 @@
 #include "base/descriptor.hpp"
 #include "base/thread.hpp"
 
-namespace verbline::v1::detail {
+namespace verbline::inline v1::detail {
 
 // One sleeping thread for a device's connections. No device flushes a queue pair by itself when its
 // peer hangs up, so without this a wait for a receive would never end.

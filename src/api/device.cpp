@@ -5,7 +5,7 @@
 #include "api/resolve.hpp"
 #include "api/state.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace detail {
 namespace {
 

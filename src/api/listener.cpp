@@ -3,7 +3,7 @@
 #include "api/connection.hpp"
 #include "api/deadline.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace detail {
 
 struct ListenerState {

@@ -2,7 +2,7 @@
 
 #include "api/state.hpp"
 
-namespace verbline::v1::detail {
+namespace verbline::inline v1::detail {
 
 struct Unmapper {
   std::size_t bytes;

@@ -4,7 +4,7 @@
 
 #include "api/state.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace detail {
 
 // Fills requests, and takes their scatter/gather entries from a pool that the caller has sized.

@@ -7,7 +7,7 @@
 #include "api/connection.hpp"
 #include "api/state.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace detail {
 namespace {
 

@@ -8,7 +8,7 @@
 #include "api/deadline.hpp"
 #include "wire/address.hpp"
 
-namespace verbline::v1::detail {
+namespace verbline::inline v1::detail {
 namespace {
 
 std::string bare_host(std::string_view host) {

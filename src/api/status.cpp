@@ -3,7 +3,7 @@
 
 #include "api/state.hpp"
 
-namespace verbline::v1 {
+namespace verbline::inline v1 {
 namespace {
 
 constexpr std::string_view separator = "; ";

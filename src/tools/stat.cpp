@@ -76,23 +76,7 @@ std::string as_screen(std::string text) {
   return "\033[H\033[J" + text;
 }
 
-int run(const Options& options) {
-  if (options.prometheus && (options.json || options.count)) {
-    return complain(usage_status, "--prometheus prints the totals once; drop --json and --count");
-  }
-  Samples earlier = take_samples(options);
-  if (options.pid != 0 && earlier.empty()) {
-    throw Failure(ESRCH,
-                  "process {} shows no soft device; check that it has opened one, and run this as "
-                  "its user and in its network namespace",
-                  options.pid);
-  }
-  if (options.prometheus) {
-    Json processes = Json::array();
-    for (auto& [pid, sample] : earlier) processes.push_back(std::move(sample.report));
-    print(stat::as_prometheus(processes));
-    return 0;
-  }
+int watch(const Options& options, Samples earlier) {
   const bool live = !options.json && !options.count && isatty(STDOUT_FILENO) != 0;
   const std::uint64_t count = options.count.value_or(live ? 0 : 1);
   for (std::uint64_t shown = 0; count == 0 || shown < count; ++shown) {
@@ -111,6 +95,26 @@ int run(const Options& options) {
     earlier = std::move(samples);
   }
   return 0;
+}
+
+int run(const Options& options) {
+  if (options.prometheus && (options.json || options.count)) {
+    return complain(usage_status, "--prometheus prints the totals once; drop --json and --count");
+  }
+  Samples earlier = take_samples(options);
+  if (options.pid != 0 && earlier.empty()) {
+    throw Failure(ESRCH,
+                  "process {} shows no soft device; check that it has opened one, and run this as "
+                  "its user and in its network namespace",
+                  options.pid);
+  }
+  if (options.prometheus) {
+    Json processes = Json::array();
+    for (auto& [pid, sample] : earlier) processes.push_back(std::move(sample.report));
+    print(stat::as_prometheus(processes));
+    return 0;
+  }
+  return watch(options, std::move(earlier));
 }
 
 }  // namespace

@@ -199,6 +199,7 @@ TEST_F(Api, ABatchSaysHowFarItGot) {
   const Region<std::uint32_t> remote(device, 300, everything);
   std::iota(local.begin(), local.end(), 1);
   std::vector<Work> batch;
+  batch.reserve(local.size());
   for (std::size_t i = 0; i < local.size(); ++i) {
     batch.emplace_back(Write{local.subspan(i, 1), remote.remote().subspan(i, 1)});
   }

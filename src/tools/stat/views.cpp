@@ -56,8 +56,7 @@ std::vector<const Json*> busiest(const Json& list, bool everything) {
                         &item);
   }
   if (!everything) {
-    std::ranges::stable_sort(ranked,
-                             [](const auto& a, const auto& b) { return a.first > b.first; });
+    std::ranges::sort(ranked, std::greater());
     ranked.resize(std::min(ranked.size(), busiest_shown));
   }
   std::vector<const Json*> items;
