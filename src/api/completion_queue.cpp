@@ -133,4 +133,4 @@ int CompletionQueue::descriptor() noexcept {
 
 ibv_cq* CompletionQueue::native() const noexcept { return state_->queue.get(); }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1

@@ -242,4 +242,4 @@ void Connection::accept(QueuePairState& qp, ConnectionId& id, const Notice& requ
   qp.connection = std::move(self);
 }
 
-}  // namespace verbline::v1::detail
+}  // namespace verbline::inline v1::detail

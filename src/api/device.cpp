@@ -144,4 +144,4 @@ std::uint32_t Device::mtu() const noexcept { return 128U << state_->port_attribu
 ibv_context* Device::native() const noexcept { return state_->context.get(); }
 ibv_pd* Device::native_domain() const noexcept { return state_->domain.get(); }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1

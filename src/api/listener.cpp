@@ -117,4 +117,4 @@ std::optional<Request> Listener::next(std::chrono::nanoseconds timeout) {
 
 Request Listener::next() { return std::move(*next(forever)); }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1

@@ -79,4 +79,4 @@ Extent Registration::remote() const noexcept {
 
 ibv_mr* Registration::native() const noexcept { return state_ ? state_->region.get() : nullptr; }
 
-}  // namespace verbline::v1::detail
+}  // namespace verbline::inline v1::detail

@@ -248,4 +248,4 @@ Posted SharedReceiveQueue::post(std::span<const Receive> receives) noexcept {
   return post_all(SharedQueue{*state_}, receives);
 }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1

@@ -269,4 +269,4 @@ Destination::Destination(const Device& device, const Completion& received,
 
 ibv_ah* Destination::native() const noexcept { return state_->handle.get(); }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1

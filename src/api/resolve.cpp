@@ -71,4 +71,4 @@ ConnectionEvent take_event(rdma_event_channel& channel) {
   return ConnectionEvent(rdmacm::get_cm_event(&channel, &event) == 0 ? event : nullptr);
 }
 
-}  // namespace verbline::v1::detail
+}  // namespace verbline::inline v1::detail

@@ -109,4 +109,4 @@ void detail::require_within(std::string_view name, std::uint64_t value, std::uin
               fmt::format("give from {} to {}", low, high));
 }
 
-}  // namespace verbline::v1
+}  // namespace verbline::inline v1
