@@ -14,8 +14,9 @@
 #include <charconv>
 #include <cstdio>
 #include <cstring>
+#include <map>
 #include <memory>
-#include <tuple>
+#include <utility>
 
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
@@ -124,17 +125,18 @@ std::vector<LocalAddress> addresses() {
   }
   auto found = ipv4_addresses(probe.get());
   add_ipv6_addresses(found);
-  for (auto& entry : found) {
-    if (!describe_interface(probe.get(), entry)) entry.interface_index = 0;
-  }
-  std::erase_if(found, [](const auto& entry) { return entry.interface_index == 0; });
 
-  const auto rank = [preferred = default_route_interface()](const LocalAddress& entry) {
+  const std::string preferred = default_route_interface();
+  // Equals stay in the kernel's order, which has an interface's primary address first.
+  std::multimap<std::array<bool, 5>, LocalAddress> ranked;
+  for (LocalAddress& entry : std::exchange(found, {})) {
+    if (!describe_interface(probe.get(), entry)) continue;
     const Address& address = entry.address;
-    return std::tuple(address.is_link_local(), address.is_loopback(), !address.is_ipv4(),
-                      entry.interface_name != preferred, !entry.running);
-  };
-  std::ranges::stable_sort(found, {}, rank);
+    const std::array rank{address.is_link_local(), address.is_loopback(), !address.is_ipv4(),
+                          entry.interface_name != preferred, !entry.running};
+    ranked.emplace(rank, std::move(entry));
+  }
+  for (auto& [rank, entry] : ranked) found.push_back(std::move(entry));
   // Programs take GID 0 for an IPv4 address, even on a host whose only one is on loopback.
   const auto ipv4 = std::ranges::find_if(found, &Address::is_ipv4, &LocalAddress::address);
   if (ipv4 != found.end()) std::rotate(found.begin(), ipv4, ipv4 + 1);

@@ -14,8 +14,8 @@ namespace {
 struct SoftBuffer {
   ~SoftBuffer() { std::free(memory); }
 
-  const ibv_pd* pd;
-  std::size_t size;
+  const ibv_pd* pd = nullptr;
+  std::size_t size = 0;
   void* memory = nullptr;
 };
 
@@ -63,7 +63,9 @@ void check_inside_buffer(const ibv_pd* pd, const RegionInit& init) {
 void* alloc_buf(ibv_pd* pd, std::size_t size, void** handle) {
   if (!is_soft(pd->context)) return system_verb<"ibv_alloc_buf", void*>(pd, size, handle);
   return guarded("ibv_alloc_buf", [&] {
-    std::unique_ptr<SoftBuffer> buffer(new SoftBuffer{pd, size});
+    auto buffer = std::make_unique<SoftBuffer>();
+    buffer->pd = pd;
+    buffer->size = size;
     if (posix_memalign(&buffer->memory, getpagesize(), size) != 0) {
       throw Failure(ENOMEM, "there is no memory for {} bytes; ask for less", size);
     }

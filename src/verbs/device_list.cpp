@@ -64,8 +64,8 @@ std::uint64_t identity::guid() {
     try {
       const auto addresses = Device::planned_addresses();
       if (!addresses.empty()) first = addresses[0].address;
-    } catch (const std::exception&) {
-      // Opening the device reports it.
+    } catch (const std::exception& cause) {
+      log::debug("the GUID follows from no address: {}", cause.what());
     }
     SeededRandom prefix(load_big_endian<std::uint64_t>(first.bytes.data()));
     SeededRandom whole(prefix.next() ^ load_big_endian<std::uint64_t>(&first.bytes[8]));
