@@ -24,14 +24,16 @@ tap virtio 198.19.1.1/24
 tap e1000e fd00::1/64 nodad
 
 # virtio has no offloads on a plain tap. e1000e writes the UDP checksum, which Linux checks on IPv6,
-# and scatters large frames. Its driver offers a receive interrupt that never fires, and with -e only
-# the progress thread is left to notice.
+# and scatters large frames. Its driver offers a receive interrupt that never fires, and with -e
+# only the progress thread is left to notice.
 write_bw=(ib_write_bw -F -n 50 -b -u 20 -p 20001)
 send_bw=(ib_send_bw -F -n 50 -b -u 20 -e -p 20002)
 has_carrier() { on a ip link show "$1" | grep -q 'state UP'; }
 
 # serve TAP ADDRESS COMMAND...: perftest refuses a port that is down, as a tap is until QEMU starts.
-serve() { wait_until has_carrier "$1" && on a "$verbline" run --addr "$2" -- "${@:3}" >"$1.log" 2>&1; }
+serve() {
+  wait_until has_carrier "$1" && on a "$verbline" run --addr "$2" -- "${@:3}" >"$1.log" 2>&1
+}
 serve virtio 198.19.1.1 "${write_bw[@]}" &
 first=$!
 serve e1000e fd00::1 "${send_bw[@]}" &
@@ -52,6 +54,7 @@ check "perftest in the guest" in_guest
 ((failures == 0)) || { tail virtio.log e1000e.log; exit 1; }
 check "its peer on virtio-net" served "$first" virtio.log
 check "its peer on e1000e" served "$second" e1000e.log
-check "virtio-net used huge pages and an interrupt" grep -q 'net_virtio.*huge pages.*interrupt' guest.log
+check "virtio-net used huge pages and an interrupt" \
+  grep -q 'net_virtio.*huge pages.*interrupt' guest.log
 check "e1000e used its offloads" grep -q 'net_e1000_em.*checksum offload' guest.log
 finish

@@ -17,9 +17,11 @@ hosts() {
 perftest() { check "$label: $*" server_and_client "$@" -F -n 100; }
 
 # Its -c checks the bytes.
-pingpong() { check "$label: ibv_rc_pingpong $*" server_and_client ibv_rc_pingpong -g 0 -c -n 50 "$@"; }
+pingpong() {
+  check "$label: ibv_rc_pingpong $*" server_and_client ibv_rc_pingpong -g 0 -c -n 50 "$@"
+}
 
-# connects SERVER_ADDRESS: rdma_cm, with the bytes checked. The client retries until the server listens.
+# connects SERVER_ADDRESS: rdma_cm, with the bytes checked. The client retries until it is let in.
 connects() {
   on a "${server_prefix[@]}" rping -s -a "$1" -C 3 -V &
   wait_until on "$client_host" "${client_prefix[@]}" rping -c -a "$1" -C 3 -V && wait $!

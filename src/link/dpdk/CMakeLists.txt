@@ -10,7 +10,7 @@ target_link_libraries(verbline_link PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(module_version VERBLINE_MODULE_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(dpdk_link.cpp TARGET_DIRECTORY verbline_link PROPERTIES
-                            COMPILE_DEFINITIONS "${module_version};VERBLINE_BIN_TO_LIB=\"${bin_to_lib}\"")
+  COMPILE_DEFINITIONS "${module_version};VERBLINE_BIN_TO_LIB=\"${bin_to_lib}\"")
 
 if(VERBLINE_WITH_DPDK)
   pkg_check_modules(DPDK IMPORTED_TARGET GLOBAL libdpdk>=21.11)

@@ -1,1 +1,2 @@
-target_sources(verbline_link PRIVATE attachment.cpp channel.cpp client.cpp switch.cpp switch_link.cpp)
+target_sources(verbline_link PRIVATE
+  attachment.cpp channel.cpp client.cpp switch.cpp switch_link.cpp)
