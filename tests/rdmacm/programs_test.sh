@@ -38,7 +38,7 @@ check "ucmatose" prints "return status 0" meet ucmatose -c 20 -- ucmatose -c 20 
 check "ucmatose, migrating" meet ucmatose -m -- ucmatose -m -s "$address_a"
 check "udaddy" prints "data transfers complete" meet udaddy -c 4 -- udaddy -c 4 -s "$address_a"
 check "rdma_server" prints "client: end 0" meet rdma_server -- rdma_client -s "$address_a"
-check "rdma_xserver" prints "return status 0" meet rdma_xserver -c x -- rdma_xclient -c x -s "$address_a"
+check "rdma_xserver" prints "xclient: end 0" meet rdma_xserver -c x -- rdma_xclient -c x -s "$address_a"
 for program in ib_{write,read,send,atomic}_bw ib_send_lat; do
   check "$program -R" meet "$program" -R -F -n 50 -- "$program" -R -F -n 50 "$address_a"
 done
