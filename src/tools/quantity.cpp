@@ -129,7 +129,7 @@ double parse_bit_rate(std::string_view text, double low, double high) {
     if (!bare.ends_with(unit)) continue;
     // A capital B says bytes.
     if (text.find('B') == std::string_view::npos || unit.starts_with("bit"))
-      bare.resize(bare.size() - unit.size());
+      bare.erase(bare.size() - unit.size());
     break;
   }
   const auto value = parse_with(bare, {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"g", 1e9}, {"t", 1e12}});
