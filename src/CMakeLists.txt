@@ -3,8 +3,6 @@ set(layers base wire link memory queue congestion transport cm engine sim device
            rsocket api preload tools)
 
 foreach(layer IN LISTS layers)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt)
-    add_subdirectory(${layer})
-  endif()
+  add_subdirectory(${layer})
 endforeach()
 include(${PROJECT_SOURCE_DIR}/cmake/library.cmake)
