@@ -38,6 +38,11 @@ enum class Congestion {
   dcqcn,
 };
 
+constexpr Congestion algorithm_for(Congestion setting, bool extended) {
+  if (setting != Congestion::automatic) return setting;
+  return extended ? Congestion::window : Congestion::dcqcn;
+}
+
 // `round_trip` must outlive the controller. `algorithm` is not automatic.
 std::unique_ptr<Controller> make_controller(Congestion algorithm, const RoundTrip& round_trip,
                                             std::size_t max_window);

@@ -8,6 +8,9 @@ namespace {
 // One choice in this many tries a random port, which is how a healed path comes back.
 constexpr std::uint32_t exploration_interval = 32;
 constexpr int exploration_tries = 8;
+// Of the load on a marked or slow port, in one round trip. All senders see a hot link at once, and
+// if they all left it they would only heat the next.
+constexpr double share_moved = 0.1;
 constexpr std::uint8_t losses_for_quarantine = 3;
 constexpr int first_quarantine_round_trips = 32;
 constexpr std::uint8_t max_doublings = 12;
@@ -22,9 +25,11 @@ std::uint8_t PathSet::spray(Instant now) {
   return random_.below(exploration_interval) == 0 ? explore(now) : proven(now);
 }
 
+// The newest goes first, so that a path is fed as it drains. Taken in order of age, ports would
+// replay each burst a round later, and queues would swing ever wider.
 std::uint8_t PathSet::proven(Instant now) {
   while (recycled_begin_ != recycled_end_) {
-    const std::uint8_t path = recycled_[recycled_begin_++ % recycled_.size()];
+    const std::uint8_t path = recycled_[--recycled_end_ % recycled_.size()];
     if (paths_[path].losses_in_a_row == 0) return path;
   }
   return explore(now);
@@ -34,11 +39,12 @@ void PathSet::on_delivered(std::uint8_t path, bool clean, Instant now) {
   Path& state = paths_[path];
   state.losses_in_a_row = state.quarantines_in_a_row = 0;
   state.quarantine_end = {};
-  if (!clean) {
+  if (clean) {
+    steady_ = path;
+  } else {
     if (path == steady_) change_steady(now);
-    return;
+    if (random_.chance(share_moved)) return;
   }
-  steady_ = path;
   if (recycled_end_ - recycled_begin_ == recycled_.size()) ++recycled_begin_;
   recycled_[recycled_end_++ % recycled_.size()] = path;
 }

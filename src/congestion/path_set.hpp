@@ -32,6 +32,8 @@ class PathSet {
   std::uint8_t spray(Instant now);
   // For a packet that is being resent: one that worked lately, if there is any.
   std::uint8_t proven(Instant now);
+  // A random port, but seldom one that is in quarantine.
+  std::uint8_t explore(Instant now);
   // For acknowledgements and lone messages: stays the same while it works.
   std::uint8_t steady() const { return steady_; }
   void change_steady(Instant now) { steady_ = explore(now); }
@@ -43,8 +45,6 @@ class PathSet {
   void on_lost(std::uint8_t path, Duration round_trip, Instant now);
 
  private:
-  std::uint8_t explore(Instant now);
-
   std::vector<Path> paths_;
   SeededRandom random_;
   std::array<std::uint8_t, 64> recycled_{};

@@ -33,12 +33,14 @@ class RoundTrip {
   // With empty queues. Old minima expire, since routes change.
   Duration base() const { return std::min(least_, previous_least_); }
   // The queueing delay to aim for: enough to keep every path busy through the hosts' hiccups.
-  Duration target_delay() const { return std::max(host_jitter_, base() * 3 / 4); }
+  Duration target_delay() const { return std::max({least_target, host_jitter_, base() * 3 / 4}); }
   // The silence after which something must have been lost.
   Duration probe_timeout() const { return 2 * smoothed_ + 4 * variation_ + host_jitter_ / 8; }
 
  private:
   static constexpr Duration epoch = 10s;
+  // Near and far senders must aim for the same queue, or the far ones starve the near.
+  static constexpr Duration least_target = 16us;
 
   Duration host_jitter_;
   Duration smoothed_ = std::max<Duration>(host_jitter_, 100us);

@@ -223,7 +223,10 @@ void ExtendedChannel::send_ack() {
   body.echo = echo_;
 
   Route route = endpoint_.route;
-  route.path = peer_->paths().steady();
+  // On one port, a stream's acknowledgements could all wait in one queue, which the sender would
+  // take for its own. One that reports a gap will be followed by another, so it may risk any port.
+  PathSet& paths = peer_->paths();
+  route.path = probe || body.bitmap.empty() ? paths.steady() : paths.explore(endpoint_.now());
   OutPacket& out = outbox.add(route, {body.marks.data(), body.marks.size() + body.bitmap.size()});
   out.header_size = static_cast<std::uint32_t>(wire::write_ack_frame(
       header, body, endpoint_.attributes.dest_qp_num, probe, out.header.data()));

@@ -134,23 +134,25 @@ void FrameSender::on_received(Frame& frame, Tally& tally) {
   frame.content = {};
   tally.feedback.delivered_bytes += frame.cost;
   if (frame.marked) tally.feedback.marked_bytes += frame.cost;
-  // Of a frame sent twice, nobody knows which copy arrived.
-  if (frame.resent) return;
 
   const Instant now = endpoint_.now();
+  const RoundTrip& usual = peer_.round_trip();
   const Duration elapsed = now - frame.sent;
   const Duration round_trip = tally.hold < elapsed ? elapsed - tally.hold : elapsed;
+  // Of a frame sent twice, nobody knows which copy arrived. Unless it is too quick for the second,
+  // it is timed all the same: after heavy loss there is nothing else to steer the window by.
+  if (tally.hold_known && !(frame.resent && usual.known() && round_trip < usual.base())) {
+    tally.feedback.round_trip =
+        std::min(round_trip, tally.feedback.round_trip.value_or(round_trip));
+  }
+  if (frame.resent) return;
+
   if (frame.order > arrived_order_) {
     arrived_order_ = frame.order;
     arrived_round_trip_ = elapsed;
   }
-  if (tally.hold_known) {
-    tally.feedback.round_trip =
-        std::min(round_trip, tally.feedback.round_trip.value_or(round_trip));
-  }
   if (frame.ends_turn) {
-    const RoundTrip& usual = peer_.round_trip();
-    const bool slow = tally.hold_known && round_trip > usual.smoothed() + usual.target_delay() / 4;
+    const bool slow = tally.hold_known && round_trip > usual.smoothed();
     peer_.paths().on_delivered(frame.path, !frame.marked && !slow, now);
   }
 }

@@ -40,9 +40,15 @@ void Negotiation::poll() {
   send({.asker_qpn = endpoint_.qpn,
         .answerer_qpn = endpoint_.attributes.dest_qp_num,
         .asker_nonce = nonce_});
+  first_offer_ = offers_sent_ == 0 && !peer_heard_ ? endpoint_.now() : never;
   const Instant retry = endpoint_.now() + first_retry * (1 << offers_sent_++);
   const std::uint8_t allowed = peer_heard_ ? offers_to_ready_peer : offers_to_silent_peer;
   next_offer_ = offers_sent_ < allowed ? retry : never;
+}
+
+std::optional<Duration> Negotiation::round_trip() const {
+  if (first_offer_ >= endpoint_.now()) return std::nullopt;
+  return endpoint_.now() - first_offer_;
 }
 
 Negotiation::Outcome Negotiation::on_offer(const wire::Offer& offer) {

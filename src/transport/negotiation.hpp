@@ -32,6 +32,8 @@ class Negotiation {
   // Known from the peer's offer or its answer. Frames may be accepted from then on.
   const std::optional<Terms>& terms() const { return terms_; }
   Instant deadline() const { return next_offer_; }
+  // As the answer arrives. Empty if it may belong to an earlier offer.
+  std::optional<Duration> round_trip() const;
 
   // Sends the offer if it is due.
   void poll();
@@ -49,6 +51,7 @@ class Negotiation {
   Endpoint& endpoint_;
   std::optional<Terms> terms_;
   std::uint32_t nonce_ = 0;
+  Instant first_offer_ = never;
   Instant next_offer_;
   std::uint8_t offers_sent_ = 0;
   std::uint8_t datagrams_sent_ = 0;

@@ -9,11 +9,6 @@ constexpr std::size_t least_standard_turn = 16 * 1024;
 constexpr std::size_t extended_turns_per_window = 16;
 constexpr std::size_t standard_turns_per_window = 4;
 
-Congestion algorithm_for(Congestion setting, bool extended) {
-  if (setting != Congestion::automatic) return setting;
-  return extended ? Congestion::window : Congestion::dcqcn;
-}
-
 constexpr std::size_t index_of(Lane lane) { return static_cast<std::size_t>(lane); }
 
 }  // namespace

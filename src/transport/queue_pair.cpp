@@ -221,7 +221,11 @@ void QueuePair::on_offer(const wire::Offer& offer, const Route& route) {
     return endpoint_.count(Counter::drop_wrong_source);
   }
   const Negotiation::Outcome outcome = negotiation_->on_offer(offer);
-  if (outcome == Negotiation::Outcome::agreed) use_extended_mode();
+  if (outcome == Negotiation::Outcome::agreed) {
+    use_extended_mode();
+    // Data may start into a full queue, which would then pass for the empty path's delay.
+    channel_->peer().on_feedback({.round_trip = negotiation_->round_trip()});
+  }
   if (outcome == Negotiation::Outcome::restarted) use_standard_mode();
   unsettle();
 }
