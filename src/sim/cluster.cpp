@@ -27,9 +27,10 @@ std::uint32_t depth_for(const Scenario& scenario, const Plan& plan) {
       std::clamp(divide_up(useful, scenario.message_bytes), least_depth, most_depth));
 }
 
-// As an operator would set it for the fabric, so that go-back-N is shown at its best.
+// Go-back-N is shown at its best, with a timeout fitted to the fabric. To extended mode it only
+// says when to give up, and is no shorter than programs usually ask.
 std::uint8_t ack_timeout_for(const Scenario& scenario) {
-  std::uint8_t exponent = 1;
+  std::uint8_t exponent = scenario.transport.extended ? 14 : 1;
   while (4096ns * (std::int64_t{1} << exponent) < 4 * scenario.longest_round_trip()) ++exponent;
   return exponent;
 }

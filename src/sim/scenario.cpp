@@ -7,6 +7,12 @@
 
 namespace verbline::sim {
 
+std::uint64_t usual_bytes(Pattern pattern, unsigned hosts) {
+  if (pattern == Pattern::all_reduce) return std::uint64_t{std::min(hosts, 128U)} << 19;
+  if (pattern == Pattern::all_to_all) return 128 << 10;
+  return pattern == Pattern::incast ? 4 << 20 : 16 << 20;
+}
+
 unsigned Scenario::sender_count() const {
   if (pattern != Pattern::incast) return hosts;
   return senders != 0 ? senders : std::min(64U, hosts - 1);
@@ -31,6 +37,13 @@ void Scenario::check() const {
   }
   if (pattern == Pattern::all_reduce && message_bytes % sizeof(std::uint64_t) != 0) {
     throw Failure(EINVAL, "an all-reduce adds 8-byte numbers; make a message a multiple of 8");
+  }
+  const unsigned passes = pattern == Pattern::all_to_all   ? hosts - 1
+                          : pattern == Pattern::all_reduce ? 2
+                                                           : 1;
+  if (const std::uint64_t most = max_traffic / sender_count() / passes; bytes > most) {
+    throw Failure(EINVAL, "a run moves at most {} GiB in all; give a size of {} MiB or less",
+                  max_traffic >> 30, most >> 20);
   }
   for (const CableEvent& event : events) {
     if (event.leaf < leaf_count() && event.spine < spine_count()) continue;

@@ -10,12 +10,17 @@ namespace verbline::sim {
 
 inline constexpr unsigned max_hosts = 4096;
 inline constexpr unsigned max_all_to_all_hosts = 512;
+// All flows together.
+inline constexpr std::uint64_t max_traffic = std::uint64_t{1} << 40;
 // Payload and everything that the longest packet has round it on an Ethernet wire.
 inline constexpr std::size_t full_packet_bytes = 4210;
 // A host runs its engine at most this often, so packets come and go in small bursts.
 inline constexpr Duration poll_interval = 1us;
 
 enum class Pattern { permutation, incast, all_to_all, all_reduce };
+
+// A size that shows the steady state and takes seconds.
+std::uint64_t usual_bytes(Pattern pattern, unsigned hosts);
 
 // The cable between a leaf and a spine fails or is repaired. Routing never learns of it.
 struct CableEvent {

@@ -6,11 +6,11 @@ verbline_layer(tool_parts SOURCES
   info/checks.cpp info/survey.cpp
   perf/bandwidth.cpp perf/control.cpp perf/latency.cpp perf/plan.cpp perf/progress.cpp
   perf/report.cpp perf/rig.cpp perf/session.cpp perf/streams.cpp
-  stat/views.cpp output.cpp quantity.cpp
-  DEPENDS verbline verbline_device nlohmann_json::nlohmann_json)
+  sim/report.cpp stat/views.cpp output.cpp quantity.cpp
+  DEPENDS verbline verbline_device verbline_sim nlohmann_json::nlohmann_json)
 # Reports need no speed, and JSON takes long to optimise.
-set_source_files_properties(info.cpp perf/report.cpp stat.cpp stat/views.cpp PROPERTIES
-                            COMPILE_OPTIONS -Og)
+set_source_files_properties(info.cpp perf/report.cpp sim.cpp sim/report.cpp stat.cpp stat/views.cpp
+                            PROPERTIES COMPILE_OPTIONS -Og)
 
 # The command links the layers statically, so it sees more of them than libverbline.so exports.
 add_executable(verbline_tool
@@ -20,6 +20,7 @@ add_executable(verbline_tool
   perf.cpp
   run.cpp
   settings.cpp
+  sim.cpp
   stat.cpp
   switch.cpp)
 set_target_properties(verbline_tool PROPERTIES OUTPUT_NAME verbline)

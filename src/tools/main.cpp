@@ -8,6 +8,7 @@ int main(int argc, char** argv) {
     declare_perf(program);
     declare_info(program);
     declare_stat(program);
+    declare_sim(program);
     declare_switch(program);
   });
 }

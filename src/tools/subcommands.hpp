@@ -12,6 +12,7 @@ void declare_run(Command program);
 void declare_perf(Command program);
 void declare_info(Command program);
 void declare_stat(Command program);
+void declare_sim(Command program);
 void declare_switch(Command program);
 
 // Adds an option for each setting, or for those in `only`. Each is checked and put in the

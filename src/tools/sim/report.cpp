@@ -1,0 +1,160 @@
+#include "tools/sim/report.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <utility>
+
+#include "tools/json.hpp"
+#include "tools/quantity.hpp"
+
+namespace verbline::tools {
+namespace {
+
+using sim::Result;
+using sim::Scenario;
+
+constexpr std::array<std::pair<const char*, double>, 5> percentiles{
+    {{"min", 0}, {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}}};
+
+const char* mode_of(const Scenario& scenario) {
+  return scenario.transport.extended ? "extended" : "standard";
+}
+
+const char* controller_of(const Scenario& scenario) {
+  const TransportConfig& config = scenario.transport;
+  return algorithm_for(config.congestion, config.extended) == Congestion::dcqcn ? "dcqcn"
+                                                                                : "window";
+}
+
+std::string time_text(Duration span) { return rounded_time(static_cast<double>(span.count())); }
+
+double share_of_data(const Result& result, std::uint64_t packets) {
+  return static_cast<double>(packets) / static_cast<double>(result.data_packets);
+}
+
+std::string row(std::string_view name, const std::string& value) {
+  return fmt::format("  {:<17}{}\n", name, value);
+}
+
+std::string faults_text(const Scenario& scenario) {
+  std::string text = fmt::format("{:g}% random loss", 100 * scenario.loss);
+  for (const sim::CableEvent& event : scenario.events) {
+    text += fmt::format(", {}:{} {} at {}", event.leaf, event.spine, event.up ? "mended" : "cut",
+                        time_text(event.time));
+  }
+  return text;
+}
+
+std::string scenario_text(const Scenario& scenario, const Result& result) {
+  return fmt::format("Simulated {}, {} mode, {} controller, seed {}\n", name_of(scenario.pattern),
+                     mode_of(scenario), controller_of(scenario), scenario.seed) +
+         row("Fabric", fmt::format("hosts {}, leaves {}, spines {}", scenario.hosts,
+                                   scenario.leaf_count(), scenario.spine_count())) +
+         row("Cables",
+             fmt::format("{}, {} delay, {} queues, {}",
+                         rounded_bit_rate(scenario.bits_per_second / 8),
+                         time_text(scenario.cable_delay), exact_size(scenario.queue_bytes),
+                         scenario.ecn ? "ECN" : "no ECN")) +
+         row("Faults", faults_text(scenario)) +
+         row("Workload",
+             fmt::format("size {}, messages {}, flows {}", exact_size(scenario.bytes),
+                         exact_size(scenario.message_bytes), result.completion_times.size()));
+}
+
+Json scenario_json(const Scenario& scenario) {
+  Json events = Json::array();
+  for (const sim::CableEvent& event : scenario.events) {
+    events.push_back({{"event", event.up ? "mend" : "cut"},
+                      {"leaf", event.leaf},
+                      {"spine", event.spine},
+                      {"time_ns", event.time.count()}});
+  }
+  return {{"workload", name_of(scenario.pattern)},
+          {"mode", mode_of(scenario)},
+          {"congestion", controller_of(scenario)},
+          {"seed", scenario.seed},
+          {"size_bytes", scenario.bytes},
+          {"message_bytes", scenario.message_bytes},
+          {"senders", scenario.sender_count()},
+          {"hosts", scenario.hosts},
+          {"hosts_per_leaf", scenario.hosts_per_leaf},
+          {"spines", scenario.spine_count()},
+          {"rate_bits_per_second", scenario.bits_per_second},
+          {"delay_ns", scenario.cable_delay.count()},
+          {"queue_bytes", scenario.queue_bytes},
+          {"ecn", scenario.ecn},
+          {"loss", scenario.loss},
+          {"events", events}};
+}
+
+}  // namespace
+
+const char* name_of(sim::Pattern pattern) {
+  constexpr std::array names{"permutation", "incast", "all-to-all", "all-reduce"};
+  return names[static_cast<std::size_t>(pattern)];
+}
+
+std::string simulation_text(const Scenario& scenario, const Result& result) {
+  std::string times;
+  for (const auto& [name, percent] : percentiles) {
+    times += fmt::format("{}{} {}", times.empty() ? "" : ", ", name,
+                         time_text(result.completion_percentile(percent)));
+  }
+  const auto packets = [&result](std::uint64_t count) {
+    return fmt::format("{} ({:.2f}% of data packets)", count, 100 * share_of_data(result, count));
+  };
+  const sim::FabricCounters& fabric = result.fabric;
+  return scenario_text(scenario, result) + "\n" +
+         row("Delivered", fmt::format("{} in {}, every byte checked",
+                                      rounded_size(static_cast<double>(result.bytes)),
+                                      time_text(result.elapsed))) +
+         row("Goodput", fmt::format("{} a receiver ({:.1f}% of line rate)",
+                                    rounded_bit_rate(result.goodput / 8),
+                                    100 * result.goodput / scenario.bits_per_second)) +
+         row("Flow completion", times) +
+         row("Jain fairness", fmt::format("{:.3f}", result.fairness)) +
+         row("Resent", packets(result.resent_packets)) +
+         row("Needlessly", packets(result.needless_packets)) +
+         row("Lost",
+             fmt::format("{} at random, {} to full queues, {} on cut cables", fabric.lost_at_random,
+                         fabric.lost_to_full_queues, fabric.lost_on_cut_cables)) +
+         row("Queues", fmt::format("{} at the deepest, {} packets marked",
+                                   rounded_size(static_cast<double>(fabric.deepest_queue_bytes)),
+                                   fabric.marked));
+}
+
+std::string simulation_json(const Scenario& scenario, const Result& result) {
+  Json times;
+  for (const auto& [name, percent] : percentiles) {
+    times[name] = result.completion_percentile(percent).count();
+  }
+  Json engines;
+  result.transport.for_each([&engines](std::string_view name, std::uint64_t value) {
+    engines[std::string(name)] = value;
+  });
+  const sim::FabricCounters& fabric = result.fabric;
+  return json_text({{"simulated", true},
+                    {"scenario", scenario_json(scenario)},
+                    {"flows", result.completion_times.size()},
+                    {"bytes", result.bytes},
+                    {"elapsed_ns", result.elapsed.count()},
+                    {"goodput_bits_per_second", result.goodput},
+                    {"share_of_line_rate", result.goodput / scenario.bits_per_second},
+                    {"completion_ns", times},
+                    {"jain_fairness", result.fairness},
+                    {"data_packets", result.data_packets},
+                    {"resent_packets", result.resent_packets},
+                    {"needless_packets", result.needless_packets},
+                    {"fabric",
+                     {{"lost_at_random", fabric.lost_at_random},
+                      {"lost_to_full_queues", fabric.lost_to_full_queues},
+                      {"lost_on_cut_cables", fabric.lost_on_cut_cables},
+                      {"marked_packets", fabric.marked},
+                      {"deepest_queue_bytes", fabric.deepest_queue_bytes},
+                      {"packets_by_spine", fabric.through_spine}}},
+                    {"engines", engines}},
+                   2);
+}
+
+}  // namespace verbline::tools
