@@ -12,6 +12,10 @@ class Counters {
  public:
   void add(Name name, std::uint64_t amount = 1) { values_[index(name)] += amount; }
   std::uint64_t operator[](Name name) const { return values_[index(name)]; }
+  Counters& operator+=(const Counters& other) {
+    for (std::size_t i = 0; i < values_.size(); ++i) values_[i] += other.values_[i];
+    return *this;
+  }
 
   // Calls visit(std::string_view name, std::uint64_t value) for each counter.
   template <typename Visitor>

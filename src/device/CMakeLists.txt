@@ -5,6 +5,7 @@ verbline_layer(device SOURCES
   open_link.cpp
   progress.cpp
   settings.cpp
+  shards.cpp
   statistics_report.cpp
   statistics_socket.cpp
   DEPENDS verbline_cm verbline_engine Threads::Threads)

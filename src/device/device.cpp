@@ -12,10 +12,8 @@
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"
-#include "device/open_link.hpp"
 #include "device/statistics_report.hpp"
 #include "device/statistics_socket.hpp"
-#include "wire/cm_message.hpp"
 
 namespace verbline {
 namespace {
@@ -55,19 +53,16 @@ bool any_running(const std::vector<LocalAddress>& addresses) {
 
 }  // namespace
 
-Device::Device(Settings settings)
+Device::Device(Settings settings, Links links)
     : settings_(std::move(settings)),
-      link_(open_link(settings_)),
-      addresses_(settings_, link_->properties().mtu),
-      engine_(*link_, entropy_,
-              {.extended = settings_.mode != Settings::Mode::standard,
-               .congestion = settings_.congestion}),
-      connections_(engine_.management(), entropy_,
-                   settings_.peer_timeout.value_or(cm::default_peer_timeout)),
+      link_name_(links.front()->properties().name),
+      addresses_(settings_, links.front()->properties().mtu),
       announced_gids_(addresses_.refresh()),
-      announced_active_(any_running(addresses_.entries()) && link_->carrier()),
-      progress_(engine_, *link_, [this] { follow_host(); }) {
-  lock()->management().attach(wire::cm_class, connections_);
+      announced_active_(any_running(addresses_.entries()) && links.front()->carrier()),
+      shards_(settings_, std::move(links), [this] {
+        if (complete_) follow_host();
+      }) {
+  complete_ = true;
   statistics_socket_ = publish_statistics([this] { return report(); });
 }
 
@@ -80,7 +75,8 @@ Device& Device::acquire() {
     if (!started) {
       Settings settings = Settings::from_environment();
       log::set_level(settings.log_level);
-      started = new Device(std::move(settings));
+      Links links = open_links(settings);
+      started = new Device(std::move(settings), std::move(links));
     }
   } catch (const Failure& failure) {
     throw SetupFailure(failure);
@@ -102,40 +98,42 @@ void Device::shut_down() {
   if (!device) return;
   try {
     const auto engine = device->lock();
-    device->connections_.shut_down(clock_now());
+    device->connections().shut_down(clock_now());
     // For programs that end before `verbline stat` can ask.
     if (log::enabled(log::Level::info)) {
-      log::write_unlimited("totals:" +
-                           totals_line(engine->statistics(), device->connections_.counters()));
+      log::write_unlimited(
+          "totals:" + totals_line(device->shards_.statistics(), device->connections().counters()));
     }
   } catch (const std::exception& cause) {
     log::debug("not every peer was disconnected: {}", cause.what());
   }
   const auto awaits_answers = [&] {
     const auto engine = device->lock();
-    return device->connections_.awaits_answers();
+    return device->connections().awaits_answers();
   };
   const Instant limit = clock_now() + farewell_time;
   while (awaits_answers() && clock_now() < limit) std::this_thread::sleep_for(100us);
-  device->progress_.stop();
+  for (const auto& shard : device->shards_) shard->progress.stop();
 }
 
 void Device::before_fork() {
   start_mutex.lock();
-  if (Device* device = started) device->progress_.before_fork();
+  if (Device* device = started) device->shards_.hold();
 }
 
 void Device::after_fork_in_parent() {
-  if (Device* device = started) device->progress_.after_fork_in_parent();
+  if (Device* device = started) device->shards_.let_go();
   start_mutex.unlock();
 }
 
 void Device::after_fork_in_child() {
   if (Device* device = started.exchange(nullptr)) {
     device->inherited_ = true;
-    device->progress_.after_fork_in_child();
     // Our copies of its sockets would keep the parent's port and numbers taken after it has gone.
-    device->link_.reset();
+    for (const auto& shard : device->shards_) {
+      shard->progress.after_fork_in_child();
+      shard->link.reset();
+    }
     device->statistics_socket_.reset();
   }
   start_mutex.unlock();
@@ -147,9 +145,9 @@ void Device::check_own() const {
       EIO, "the object belongs to the parent process; open the device again after fork()");
 }
 
-Progress::Lock Device::lock() {
+Shards::Lock Device::lock() {
   check_own();
-  return Progress::Lock(progress_);
+  return Shards::Lock(shards_);
 }
 
 AddressTable& Device::addresses() {
@@ -161,7 +159,7 @@ bool Device::port_active() {
   if (!any_running(addresses().entries())) return false;
   auto engine = lock();
   engine.caused_nothing();
-  return link_->carrier();
+  return shards_.first().link->carrier();
 }
 
 void Device::listen(const Address& local) {
@@ -190,12 +188,12 @@ void Device::listen_everywhere() {
 
 std::string Device::report() {
   // Only the copying holds up the data path.
-  const auto [statistics, connections] = [this] {
+  const auto [statistics, cm_counters] = [this] {
     auto engine = lock();
     engine.caused_nothing();
-    return std::pair(engine->statistics(), connections_.counters());
+    return std::pair(shards_.statistics(), connections().counters());
   }();
-  return statistics_report(statistics, connections);
+  return statistics_report(statistics, cm_counters);
 }
 
 void Device::follow_host() {

@@ -5,18 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "base/random.hpp"
-#include "cm/manager.hpp"
 #include "device/address_table.hpp"
-#include "device/progress.hpp"
+#include "device/open_link.hpp"
 #include "device/settings.hpp"
 #include "device/setup_failure.hpp"
-#include "engine/engine.hpp"
+#include "device/shards.hpp"
 #include "queue/observer.hpp"
 
 namespace verbline {
 
-// The process's one soft device: a link, an engine on it, and the thread that drives them. Once
+// The process's one soft device: its addresses, and its engines. Once
 // started it lives until the process ends, so pointers to it stay valid.
 class Device {
  public:
@@ -33,8 +31,9 @@ class Device {
   // Throws Failure if it is inherited, as do the calls from here to listen_everywhere().
   void check_own() const;
 
-  // The engine, locked for as long as the result lives: `device.lock()->memory()`.
-  Progress::Lock lock();
+  // Every engine, locked for as long as the result lives. It points at the first, which has the
+  // memory table and makes connections: `device.lock()->memory()`.
+  Shards::Lock lock();
   AddressTable& addresses();
   bool port_active();
   // Makes the link use an address. Throws SetupFailure.
@@ -44,18 +43,17 @@ class Device {
 
   const Settings& settings() const { return settings_; }
   const std::string& link_name() const { return link_name_; }
-  // For the data path, which checks inherited() itself and throws nothing.
-  Progress& progress() { return progress_; }
+  Shards& shards() { return shards_; }
 
   // The rest is for holders of the lock.
-  Engine& locked_engine() { return engine_; }
-  cm::Manager& connections() { return connections_; }
+  Engine& locked_engine() { return shards_.first().engine; }
+  cm::Manager& connections() { return shards_.first().connections; }
   // The observer hears of the port's state and of changes to the GIDs.
   void subscribe(Observer& observer) { observers_.push_back(&observer); }
   void unsubscribe(Observer& observer) { std::erase(observers_, &observer); }
 
  private:
-  explicit Device(Settings settings);
+  Device(Settings settings, Links links);
 
   static void before_fork();
   static void after_fork_in_parent();
@@ -64,12 +62,8 @@ class Device {
   std::string report();
 
   Settings settings_;
-  std::unique_ptr<Link> link_;
-  const std::string link_name_{link_->properties().name};
+  const std::string link_name_;
   AddressTable addresses_;
-  SystemEntropy entropy_;
-  Engine engine_;
-  cm::Manager connections_;
   bool inherited_ = false;
 
   std::vector<Observer*> observers_;
@@ -78,8 +72,11 @@ class Device {
   bool announced_active_;
   Descriptor statistics_socket_;
 
-  // Last, since its thread uses all of the above.
-  Progress progress_;
+  // The first thread starts before the last engine is made.
+  std::atomic<bool> complete_{false};
+
+  // Last, since their threads use all of the above.
+  Shards shards_;
 };
 
 }  // namespace verbline

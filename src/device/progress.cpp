@@ -12,6 +12,7 @@
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "base/thread.hpp"
 
 namespace verbline {
@@ -64,12 +65,20 @@ void ask_for_short_slices() {
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+void pin(unsigned core) {
+  cpu_set_t cores{};
+  CPU_SET(core, &cores);
+  if (sched_setaffinity(0, sizeof cores, &cores) == 0) return;
+  log::error("cannot pin an engine's thread to core {}; give --pin cores that this process may use",
+             core);
+}
+
 }  // namespace
 
-Progress::Progress(Engine& engine, Link& link, std::function<void()> housekeeping)
+Progress::Progress(Engine& engine, Link& link, Options options)
     : engine_(engine),
       link_(link),
-      housekeeping_(std::move(housekeeping)),
+      options_(std::move(options)),
       epoll_(checked(epoll_create1(EPOLL_CLOEXEC), "an epoll descriptor")),
       timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK), "a timer")) {
   watch(epoll_, EPOLL_CTL_ADD, timer_.get(), EPOLLIN | EPOLLET);
@@ -100,11 +109,29 @@ void Progress::after_fork_in_child() {
   timer_.reset();
 }
 
+void Progress::Mutex::lock_as_caller() {
+  if (try_lock()) return;
+  ++waiting_callers;
+  lock();
+  --waiting_callers;
+}
+
 void Progress::acquire() {
-  if (mutex_.try_lock()) return;
-  ++waiting_callers_;
-  mutex_.lock();
-  --waiting_callers_;
+  for (;;) {
+    Mutex* const mutex = mutex_.load(std::memory_order_relaxed);
+    mutex->lock_as_caller();
+    if (mutex == mutex_.load(std::memory_order_relaxed)) return;
+    mutex->unlock();
+  }
+}
+
+Progress& Progress::acquire(const std::atomic<Progress*>& home) {
+  for (;;) {
+    Progress* const progress = home.load(std::memory_order_relaxed);
+    progress->acquire();
+    if (progress == home.load(std::memory_order_relaxed)) return *progress;
+    progress->release();
+  }
 }
 
 Progress::Purpose Progress::poll(const CompletionQueue& completions) {
@@ -142,6 +169,12 @@ void Progress::note_call(Instant now) {
 }
 
 void Progress::finish(Purpose purpose) {
+  conclude(purpose);
+  release();
+  if (purpose == Purpose::poll_idle) sched_yield();
+}
+
+void Progress::conclude(Purpose purpose) {
   const int saved_errno = errno;
   const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
   const bool may_wait = purpose == Purpose::post && caller_drives && departures_expected_ == 0 &&
@@ -161,17 +194,17 @@ void Progress::finish(Purpose purpose) {
     give_to_thread();
   }
   if (purpose == Purpose::block) give_to_thread();
-  if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed)) {
-    wake_thread_by(next_look(engine_.now()), engine_.now());
+  if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed) &&
+      !thread_spins_) {
+    wake_thread_by(options_.busy ? engine_.now() : next_look(engine_.now()), engine_.now());
   }
-  mutex_.unlock();
-  if (purpose == Purpose::poll_idle) sched_yield();
   errno = saved_errno;
 }
 
 void Progress::take_from_thread(Instant now) {
   thread_drives_.store(false, std::memory_order_relaxed);
   drive_start_.store(now, std::memory_order_relaxed);
+  thread_spins_ = false;
   if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), 0);
   if (!thread_ticks_) wake_thread_by(now + tick, now);
 }
@@ -201,18 +234,19 @@ Instant Progress::next_look(Instant now) const {
 
 void Progress::run() {
   ask_for_short_slices();
+  if (options_.core) pin(*options_.core);
   Instant next_housekeeping = clock_now() + housekeeping_interval;
   while (!stopping_) {
     const Instant now = clock_now();
     if (now >= next_housekeeping) {
       next_housekeeping = now + housekeeping_interval;
-      if (housekeeping_) housekeeping_();
+      if (options_.housekeeping) options_.housekeeping();
     }
     // Taking the lock to find this out would stall a caller on the same core.
     const int timeout_ms = caller_is_driving(now) ? standby_ms(now) : work();
     if (timeout_ms != no_wait) {
       wait(timeout_ms);
-    } else if (waiting_callers_.load(std::memory_order_relaxed) > 0) {
+    } else if (mutex_.load()->waiting_callers.load(std::memory_order_relaxed) > 0) {
       // The mutex is not fair, and would come straight back to us.
       sched_yield();
     }
@@ -233,7 +267,14 @@ int Progress::standby_ms(Instant now) const {
 
 // Runs the engine once, and returns how long to sleep afterwards.
 int Progress::work() {
-  const std::lock_guard lock(mutex_);
+  acquire();
+  const int timeout_ms = work_locked();
+  thread_spins_ = timeout_ms == no_wait;
+  release();
+  return timeout_ms;
+}
+
+int Progress::work_locked() {
   const Instant now = clock_now();
   if (caller_is_driving(now)) return tick_ms;
   const bool abandoned = !thread_drives_.load(std::memory_order_relaxed);
@@ -243,6 +284,7 @@ int Progress::work() {
   if (worked) last_work_ = now;
   if (worked && abandoned) on_caller_left(now);
   const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;
+  if (options_.busy) return no_wait;
   if (dormant && (worked || now - last_work_ < spin_after_work)) return no_wait;
 
   const Instant look = next_look(now);

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "base/descriptor.hpp"
@@ -17,10 +18,24 @@ namespace verbline {
 // Waking a thread for each packet costs more than the packet, so the hand-over decides latency.
 class Progress {
  public:
+  // What the holder of the lock has done.
+  enum class Purpose { setup, nothing, post, block, poll_found, poll_empty, poll_idle };
+
+  struct Options {
+    // The thread never sleeps while it drives.
+    bool busy = false;
+    // The one core that the thread runs on.
+    std::optional<unsigned> core;
+    // The thread calls it, without the lock, about twice a second.
+    std::function<void()> housekeeping;
+  };
+
   // The engine, locked. When it ends, whatever the holder has caused is sent.
   class Lock {
    public:
     explicit Lock(Progress& progress) : progress_(progress) { progress.acquire(); }
+    // `home` may change to another engine, but only under the lock of the one that it names.
+    explicit Lock(const std::atomic<Progress*>& home) : progress_(acquire(home)) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock() { progress_.finish(purpose_); }
@@ -39,30 +54,39 @@ class Progress {
     void will_block() { purpose_ = Purpose::block; }
 
    private:
-    friend class Progress;
-    enum class Purpose { setup, nothing, post, block, poll_found, poll_empty, poll_idle };
-
     Progress& progress_;
     Purpose purpose_ = Purpose::setup;
   };
 
-  // Starts the thread. Throws Failure. The thread calls `housekeeping`, without the lock, about
-  // twice a second.
-  Progress(Engine& engine, Link& link, std::function<void()> housekeeping = {});
+  // Starts the thread. Throws Failure.
+  Progress(Engine& engine, Link& link, Options options);
   ~Progress() { stop(); }
 
   // Sends the acknowledgements owed and ends the thread. Callers can still drive the engine.
   void stop();
 
-  // For pthread_atfork. The child must never use or destroy this object afterwards.
-  void before_fork() { acquire(); }
-  void after_fork_in_parent() { mutex_.unlock(); }
+  // The child must never use or destroy this object afterwards.
   void after_fork_in_child();
 
- private:
-  using Purpose = Lock::Purpose;
+  // For locking several engines at once, whichever locks they share.
+  void hold_own_mutex() { own_mutex_.lock_as_caller(); }
+  void release_own_mutex() { own_mutex_.unlock(); }
+  // Sends what the holder has caused, and wakes the thread if need be.
+  void conclude(Purpose purpose);
+  // Both engines must be locked.
+  void use_lock_of(const Progress& other) { mutex_ = other.mutex_.load(); }
+  bool shares_lock_with(const Progress& other) const { return mutex_ == other.mutex_; }
 
+ private:
+  struct Mutex : std::mutex {
+    void lock_as_caller();
+
+    std::atomic<int> waiting_callers{0};
+  };
+
+  static Progress& acquire(const std::atomic<Progress*>& home);
   void acquire();
+  void release() { mutex_.load(std::memory_order_relaxed)->unlock(); }
   Purpose poll(const CompletionQueue& completions);
   void finish(Purpose purpose);
   bool poll_is_overdue(Instant now) const;
@@ -74,6 +98,7 @@ class Progress {
 
   void run();
   int work();
+  int work_locked();
   bool caller_is_driving(Instant now) const;
   int standby_ms(Instant now) const;
   void on_caller_left(Instant now);
@@ -82,12 +107,12 @@ class Progress {
 
   Engine& engine_;
   Link& link_;
-  std::function<void()> housekeeping_;
+  Options options_;
   Descriptor epoll_;
   Descriptor timer_;
 
-  std::mutex mutex_;
-  std::atomic<int> waiting_callers_{0};
+  Mutex own_mutex_;
+  std::atomic<Mutex*> mutex_{&own_mutex_};
   std::atomic<bool> stopping_{false};
   // Written under the lock, and read without it by the thread.
   std::atomic<bool> thread_drives_{true};
@@ -98,6 +123,8 @@ class Progress {
   Instant last_poll_;
   Instant last_work_;
   bool thread_ticks_ = false;
+  // It will run the engine again without being woken.
+  bool thread_spins_ = false;
   unsigned poll_streak_ = 0;
   unsigned idle_polls_ = 0;
   // For this many more completions, the caller is expected to stop polling after each.

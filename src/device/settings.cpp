@@ -1,5 +1,7 @@
 #include "device/settings.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -16,6 +18,7 @@ namespace {
 
 constexpr std::string_view blanks = " \t\r\n";
 constexpr std::size_t max_addresses = 64;
+constexpr unsigned max_engines = 32;
 
 std::string_view trimmed(std::string_view text) {
   const auto first = text.find_first_not_of(blanks);
@@ -145,12 +148,44 @@ void parse_peer_timeout(std::string_view text, Settings& settings) {
   settings.peer_timeout = std::chrono::seconds(parse_number(text, "whole seconds", 0, 86400));
 }
 
+void parse_engines(std::string_view text, Settings& settings) {
+  settings.engines = parse_number(text, "a number of engines", 1, max_engines);
+}
+
+// As taskset takes them: 2,4-7.
+void parse_cores(std::string_view text, Settings& settings) {
+  const auto core_in = [](std::string_view digits) {
+    return parse_number(digits, "a core", 0, CPU_SETSIZE - 1);
+  };
+  for (const auto item : items_of(text)) {
+    const auto dash = item.find('-', 1);
+    const unsigned first = core_in(item.substr(0, dash));
+    const unsigned last = dash == std::string_view::npos ? first : core_in(item.substr(dash + 1));
+    if (last < first) throw Failure(EINVAL, "'{}' runs backwards; give {}-{}", item, last, first);
+    for (unsigned core = first; core <= last && settings.pinned_cores.size() < max_engines;
+         ++core) {
+      settings.pinned_cores.push_back(core);
+    }
+  }
+}
+
+void parse_busy_poll(std::string_view text, Settings& settings) {
+  settings.busy_poll = parse_choice<bool>(text, {{"on", true},
+                                                 {"off", false},
+                                                 {"yes", true},
+                                                 {"no", false},
+                                                 {"true", true},
+                                                 {"false", false},
+                                                 {"1", true},
+                                                 {"0", false}});
+}
+
 constexpr SettingInfo devices_setting{
     "devices", "all|real|soft", "Which devices programs see (all: real NICs first)", parse_devices};
 
 constexpr auto table = std::to_array<SettingInfo>({
-    {"link", "auto|udp|dpdk|switch", "How packets travel (auto: udp, or what other options imply)",
-     parse_link},
+    {"link", "auto|udp|dpdk|switch",
+     "How packets travel (auto: udp, and shared memory within a host)", parse_link},
     {"addr", "ADDR[/LEN],...", "The device's addresses (default: the host's)", parse_addresses},
     {"gateway", "ADDR,...", "DPDK: the router to other subnets", parse_gateways},
     {"dpdk", "'EAL ARGS'", "Use DPDK, started with these arguments",
@@ -163,6 +198,9 @@ constexpr auto table = std::to_array<SettingInfo>({
     {"congestion", "auto|window|dcqcn", "The congestion control", parse_congestion},
     {"peer-timeout", "SECONDS", "How long an rdma_cm peer may be silent (0: for ever)",
      parse_peer_timeout},
+    {"engines", "COUNT", "Engines, each with a lock and a thread (default: 1)", parse_engines},
+    {"pin", "CORE,...", "The cores of the engines' threads, such as 2,4-7", parse_cores},
+    {"busy-poll", "on|off", "on: the engines' threads never sleep", parse_busy_poll},
     {"impair", "FAULT,...", "Faults for sent packets, such as loss=1%,delay=2ms",
      [](std::string_view text, Settings& settings) {
        settings.impairment = Impairment::parse(text);

@@ -33,6 +33,10 @@ struct Settings {
   Congestion congestion = Congestion::automatic;
   // Zero is never; nothing leaves it to the connection manager.
   std::optional<Duration> peer_timeout;
+  unsigned engines = 1;
+  // For the engines' threads, in turn. Empty leaves them where the program may run.
+  std::vector<unsigned> pinned_cores;
+  bool busy_poll = false;
   Impairment impairment;
   std::string pcap_path;
   log::Level log_level = log::Level::error;
@@ -40,6 +44,9 @@ struct Settings {
 
   bool uses_dpdk() const { return link == LinkKind::dpdk || !dpdk_arguments.empty(); }
   bool uses_switch() const { return link == LinkKind::via_switch || !switch_name.empty(); }
+  bool uses_same_host() const {
+    return link == LinkKind::automatic && !uses_dpdk() && !uses_switch();
+  }
 
   // Reads every VERBLINE_* variable; an empty one is unset. Throws Failure on a bad value, and on
   // values that do not go together.

@@ -45,12 +45,12 @@ std::string queue_pair_report(const QueuePairStatistics& qp) {
                             qp.remote_qpn, mode_of(*qp.peer))
               : R"("peer":null,"peer_qpn":null,"mode":null)";
   const QueuePairCounters& counters = qp.counters;
-  return fmt::format(
-      R"({{"qpn":{},"transport":"{}","state":"{}",{},"counters":{{"packets_sent":{},"bytes_sent":{},)"
-      R"("packets_received":{},"bytes_received":{},"retransmitted_packets":{}}}}})",
-      qp.qpn, transport_of(qp.type), name_of(qp.state), peer, counters.packets_sent,
-      counters.bytes_sent, counters.packets_received, counters.bytes_received,
-      counters.retransmitted_packets);
+  return fmt::format(R"({{"qpn":{},"engine":{},"transport":"{}","state":"{}",{},)"
+                     R"("counters":{{"packets_sent":{},"bytes_sent":{},)"
+                     R"("packets_received":{},"bytes_received":{},"retransmitted_packets":{}}}}})",
+                     qp.qpn, qp.engine, transport_of(qp.type), name_of(qp.state), peer,
+                     counters.packets_sent, counters.bytes_sent, counters.packets_received,
+                     counters.bytes_received, counters.retransmitted_packets);
 }
 
 std::string path_report(const PathStatistics& path) {
@@ -61,11 +61,12 @@ std::string path_report(const PathStatistics& path) {
 
 std::string peer_report(const PeerStatistics& peer) {
   return fmt::format(
-      R"({{"id":"{0}>{1}/{2}/{3}","local_address":"{0}","address":"{1}","mode":"{3}",)"
+      R"({{"id":"{0}>{1}/{2}/{3}{8}","local_address":"{0}","address":"{1}","mode":"{3}",)"
       R"("round_trip_seconds":{4},"window_bytes":{5},"in_flight_bytes":{6},"paths":[{7}]}})",
       peer.key.local.to_string(), peer.key.remote.to_string(), peer.key.qpn_block,
       mode_of(peer.key), peer.round_trip ? fmt::format("{}", seconds_in(*peer.round_trip)) : "null",
-      peer.window_bytes, peer.bytes_in_flight, joined(peer.paths, path_report));
+      peer.window_bytes, peer.bytes_in_flight, joined(peer.paths, path_report),
+      peer.engine == 0 ? "" : fmt::format("/{}", peer.engine));
 }
 
 std::map<std::string, std::uint64_t> all_counters(const Statistics& statistics,

@@ -18,9 +18,17 @@ constexpr unsigned max_polls_without_timers = 16;
 
 }  // namespace
 
-Engine::Engine(Link& link, Entropy& entropy, const TransportConfig& config)
+Engine::Engine(Link& link, Entropy& entropy, const TransportConfig& config, MemoryTable* memory)
     : link_(link),
-      environment_{config, link.properties(), management_, entropy},
+      own_memory_(entropy),
+      environment_{config,
+                   link.properties(),
+                   management_,
+                   entropy,
+                   memory != nullptr ? *memory : own_memory_,
+                   [this](const PeerKey& key) {
+                     return link_.shortcut({key.local, key.remote}, key.qpn_block, now());
+                   }},
       queue_pairs_(link),
       management_(link, environment_, queue_pairs_),
       multicast_(link) {}

@@ -19,7 +19,9 @@ namespace verbline {
 // poll() or transmit().
 class Engine {
  public:
-  Engine(Link& link, Entropy& entropy, const TransportConfig& config = {});
+  // Engines of one process share `memory`. Without it, the engine has a table of its own.
+  Engine(Link& link, Entropy& entropy, const TransportConfig& config = {},
+         MemoryTable* memory = nullptr);
 
   MemoryTable& memory() { return environment_.memory; }
   MulticastGroups& multicast() { return multicast_; }
@@ -62,6 +64,7 @@ class Engine {
   void flush_acks_of(QueuePair& queue_pair);
 
   Link& link_;
+  MemoryTable own_memory_;
   Environment environment_;
   QueuePairTable queue_pairs_;
   ManagementService management_;

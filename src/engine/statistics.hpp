@@ -23,6 +23,8 @@ struct QueuePairStatistics {
   // Of a connected queue pair. It says the addresses and the mode.
   std::optional<PeerKey> peer;
   QueuePairCounters counters;
+  // Among those of the process.
+  unsigned engine = 0;
 };
 
 struct PathStatistics {
@@ -40,6 +42,7 @@ struct PeerStatistics {
   std::size_t bytes_in_flight = 0;
   // Those that have carried data.
   std::vector<PathStatistics> paths;
+  unsigned engine = 0;
 };
 
 struct Statistics {

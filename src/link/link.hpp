@@ -25,6 +25,14 @@ struct LinkProperties {
   std::size_t mtu = 0;
 };
 
+// A way to one process that is no network. It has a fixed capacity, and no congestion.
+struct Shortcut {
+  // Payload bytes that may be in flight without loss. Zero where there is no shortcut.
+  std::size_t window_bytes = 0;
+  // The payload of one large frame, or zero while none may be sent.
+  std::size_t large_payload_size = 0;
+};
+
 // The name of something that one process on the host owns, such as a listening port. Values below
 // 256 are blocks of queue pair numbers.
 using Mailbox = std::uint64_t;
@@ -50,9 +58,14 @@ class Link {
 
   // Readable while receive() has something to return, or -1 if the link must be polled.
   virtual int descriptor() const { return -1; }
-  // When receive() must be called even though the descriptor is quiet.
+  // When receive() must be called even though the descriptor is quiet. A caller that means to sleep
+  // must ask this first, and one that polls should not: it may be what makes others wake us.
   virtual Instant deadline() const { return never; }
   virtual bool carrier() { return true; }
+  // Towards the process that owns a block of queue pair numbers.
+  virtual Shortcut shortcut(const Route& /*route*/, std::uint8_t /*block*/, Instant /*now*/) {
+    return {};
+  }
 
   // Starts sending from and receiving on a local address. Calling it again does nothing.
   virtual void listen(const Address& local) = 0;

@@ -12,6 +12,7 @@ enum class LinkCounter {
   packets_received,
   bytes_received,
   packets_forwarded,
+  same_host_packets,
   drop_bad_icrc,
   drop_malformed,
   drop_not_for_us,
@@ -21,6 +22,11 @@ enum class LinkCounter {
   drop_too_big,
   drop_no_route,
   drop_impaired,
+  drop_unencrypted,
+  drop_unknown_key,
+  drop_altered,
+  drop_replayed,
+  drop_stale,
   count,
 };
 

@@ -78,7 +78,7 @@ class SoftBackend final : public Backend,
 
   void require(State state, const char* remedy) const;
   cm::Endpoint& endpoint() const;
-  QueuePair* connected_queue_pair() const;
+  void visit_queue_pair(const std::function<void(QueuePair&)>& visit) const;
   std::vector<LocalAddress> wildcard_addresses() const;
   LocalAddress own_entry(const Address& address) const;
   LocalAddress source_for(const Address& destination, unsigned scope) const;

@@ -124,22 +124,25 @@ std::unique_ptr<Event> SoftBackend::event_for(unsigned type, int status,
 }
 
 // A program that manages its own may have given any number, or reused the queue pair.
-QueuePair* SoftBackend::connected_queue_pair() const {
-  QueuePair* found = device_.locked_engine().find_queue_pair(terms_.local_qpn);
-  const bool ours = found && found->endpoint().route.destination == remote_.address() &&
-                    found->endpoint().attributes.dest_qp_num == terms_.remote_qpn;
-  return ours ? found : nullptr;
+void SoftBackend::visit_queue_pair(const std::function<void(QueuePair&)>& visit) const {
+  device_.shards().visit_queue_pair(terms_.local_qpn, [&](QueuePair& found) {
+    if (found.endpoint().route.destination == remote_.address() &&
+        found.endpoint().attributes.dest_qp_num == terms_.remote_qpn) {
+      visit(found);
+    }
+  });
 }
 
 void SoftBackend::on_peer_lost() {
-  if (QueuePair* queue_pair = connected_queue_pair()) {
-    queue_pair->fail("the peer process is gone; connect again once it is back");
-  }
+  visit_queue_pair([](QueuePair& queue_pair) {
+    queue_pair.fail("the peer process is gone; connect again once it is back");
+  });
 }
 
 bool SoftBackend::has_received() {
-  const QueuePair* queue_pair = connected_queue_pair();
-  return queue_pair && queue_pair->endpoint().established;
+  bool received = false;
+  visit_queue_pair([&](const QueuePair& own) { received = own.endpoint().established; });
+  return received;
 }
 
 int SoftBackend::qp_attributes(ibv_qp_attr& attr) {

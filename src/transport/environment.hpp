@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -50,9 +51,10 @@ struct Environment {
   const LinkProperties& link;
   ManagementPort& management;
   Entropy& entropy;
+  MemoryTable& memory;
+  std::function<Shortcut(const PeerKey&)> find_shortcut;
 
   Instant now{};
-  MemoryTable memory{entropy};
   IdTable<ReceiveQueue, 24> shared_receives{};
   TransportCounters counters{};
   TimerQueue timers{};

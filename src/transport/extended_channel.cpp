@@ -110,8 +110,14 @@ void ExtendedChannel::on_ack_sent() {
 }
 
 void ExtendedChannel::deliver_frame(const wire::Frame& frame) {
-  if (frame.packet.headers.opcode != wire::void_opcode && !endpoint_.failed())
-    deliver(frame.packet);
+  if (frame.packet.headers.opcode == wire::void_opcode || endpoint_.failed()) return;
+  const std::size_t mtu = frame.header.large_mtu;
+  if (mtu == 0) return deliver(frame.packet);
+  wire::Packet piece = frame.packet;
+  for (std::size_t at = 0; at < frame.packet.payload.size() && !endpoint_.failed(); at += mtu) {
+    wire::select_piece(frame, at, piece);
+    deliver(piece);
+  }
 }
 
 bool ExtendedChannel::wants_turn(Lane lane) {
@@ -162,7 +168,7 @@ bool ExtendedChannel::wants_ack_after(std::size_t sent) {
 
 std::uint8_t ExtendedChannel::choose_path() {
   PathSet& paths = peer_->paths();
-  if (peer_->in_flight() == 0) return paths.steady();
+  if (peer_->in_flight() == 0 || peer_->has_shortcut()) return paths.steady();
   return resending_ ? paths.proven(endpoint_.now()) : paths.spray(endpoint_.now());
 }
 
@@ -181,7 +187,7 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
   }
   if (!has_request) return std::nullopt;
   responded_last_ = false;
-  return sender_.add(requester_.take());
+  return sender_.add(requester_.take(peer_->large_payload_size()));
 }
 
 std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
@@ -196,6 +202,9 @@ std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& rou
     packet = {{.opcode = wire::void_opcode, .destination_qpn = endpoint_.attributes.dest_qp_num}};
   }
   header.sequence = static_cast<std::uint32_t>(sequence);
+  if (packet.payload_size > endpoint_.mtu) {
+    header.large_mtu = static_cast<std::uint16_t>(endpoint_.mtu);
+  }
   packet.headers.ack_request = false;
   OutPacket& out = outbox.add(route, packet.piece_count, packet.payload_size);
   out.header_size = static_cast<std::uint32_t>(

@@ -49,7 +49,7 @@ void FrameSender::on_sent(std::uint64_t sequence, std::uint8_t path, std::uint32
   frame.state = State::in_flight;
   frame.sent = endpoint_.now();
   frame.order = next_order_++;
-  frame.cost = static_cast<std::uint16_t>(cost);
+  frame.cost = cost;
   frame.path = path;
   frame.ends_turn = frame.overtaken_on_path = false;
   transmissions_.push_back({sequence, frame.order});

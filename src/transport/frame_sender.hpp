@@ -63,7 +63,7 @@ class FrameSender {
     Instant sent;
     // Counts every transmission and probe, so it says which of two was sent later.
     std::uint64_t order = 0;
-    std::uint16_t cost = 0;
+    std::uint32_t cost = 0;
     std::uint8_t path = 0;
     State state = State::unsent;
     bool resent = false;

@@ -8,6 +8,8 @@ constexpr std::size_t least_standard_turn = 16 * 1024;
 // Enough turns in a window for every path of a fabric to get some.
 constexpr std::size_t extended_turns_per_window = 16;
 constexpr std::size_t standard_turns_per_window = 4;
+constexpr std::size_t shortcut_turns_per_window = 8;
+constexpr Duration shortcut_check_interval = 1ms;
 
 constexpr std::size_t index_of(Lane lane) { return static_cast<std::size_t>(lane); }
 
@@ -50,6 +52,10 @@ bool Peer::may_send(Lane lane) const {
 
 Peer::Turn Peer::next_turn() {
   if (environment_.now < next_send_) return {};
+  if (environment_.now >= next_shortcut_check_) {
+    next_shortcut_check_ = environment_.now + shortcut_check_interval;
+    shortcut_ = environment_.find_shortcut(key_);
+  }
   const Lane other = last_lane_ == Lane::windowed ? Lane::unwindowed : Lane::windowed;
   for (const Lane lane : {other, last_lane_}) {
     if (!may_send(lane)) continue;
@@ -60,6 +66,7 @@ Peer::Turn Peer::next_turn() {
 }
 
 std::size_t Peer::turn_bytes() const {
+  if (has_shortcut()) return shortcut_.window_bytes / shortcut_turns_per_window;
   const std::size_t batch = environment_.link.batch_bytes;
   if (key_.extended) return std::min(batch, window() / extended_turns_per_window);
   return std::min(std::max(batch, least_standard_turn), window() / standard_turns_per_window);
@@ -82,6 +89,7 @@ void Peer::charge(std::size_t& charged, std::size_t in_flight) {
 }
 
 void Peer::on_sent(std::size_t bytes) {
+  if (has_shortcut()) return;
   const Instant now = environment_.now;
   const Duration gap = controller_->on_sent(bytes, !window_open(), now);
   if (gap == Duration::zero()) return;
@@ -91,7 +99,7 @@ void Peer::on_sent(std::size_t bytes) {
 
 void Peer::on_feedback(const Feedback& feedback) {
   if (feedback.round_trip) round_trip_.add(*feedback.round_trip, environment_.now);
-  controller_->on_feedback(feedback, environment_.now);
+  if (!has_shortcut()) controller_->on_feedback(feedback, environment_.now);
   reschedule();
 }
 

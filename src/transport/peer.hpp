@@ -39,7 +39,12 @@ class Peer final : private Timer {
   const PeerKey& key() const { return key_; }
   const RoundTrip& round_trip() const { return round_trip_; }
   PathSet& paths() { return paths_; }
-  std::size_t window() const { return controller_->window(); }
+  std::size_t window() const {
+    return has_shortcut() ? shortcut_.window_bytes : controller_->window();
+  }
+  // Then there is one path, and no congestion to control.
+  bool has_shortcut() const { return shortcut_.window_bytes != 0; }
+  std::size_t large_payload_size() const { return shortcut_.large_payload_size; }
   std::size_t in_flight() const { return in_flight_; }
 
   void enqueue(Lane lane, ListHook<QueuePair>& hook, bool first = false);
@@ -75,6 +80,8 @@ class Peer final : private Timer {
   RoundTrip round_trip_;
   std::unique_ptr<Controller> controller_;
   PathSet paths_;
+  Shortcut shortcut_;
+  Instant next_shortcut_check_;
   std::size_t in_flight_ = 0;
   Instant next_send_;
   std::array<IntrusiveList<QueuePair>, 2> waiting_;

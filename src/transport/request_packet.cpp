@@ -64,8 +64,8 @@ std::uint32_t psn_span(const SendRequest& request, std::uint32_t offset) {
 }
 
 bool cut_packet(const Endpoint& endpoint, const SendRequest& request, std::uint32_t offset,
-                RequestPacket& packet) {
-  const bool last = request.awaits_data() || offset + 1 == request.packet_count;
+                std::uint32_t count, RequestPacket& packet) {
+  const bool last = request.awaits_data() || offset + count == request.packet_count;
   const bool consumes_receive =
       request.kind == Kind::send || request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   wire::Headers& headers = packet.headers;
@@ -77,8 +77,8 @@ bool cut_packet(const Endpoint& endpoint, const SendRequest& request, std::uint3
   address(endpoint, request, headers);
 
   const std::uint64_t done = std::uint64_t{offset} * endpoint.mtu;
-  const std::uint64_t size =
-      std::min(request.length - done, std::uint64_t{psn_span(request, offset)} * endpoint.mtu);
+  const std::uint64_t size = std::min(
+      request.length - done, std::uint64_t{count} * psn_span(request, offset) * endpoint.mtu);
   if (request.kind == Kind::read) {
     headers.address += done;
     headers.length = static_cast<std::uint32_t>(size);
@@ -92,9 +92,9 @@ bool cut_packet(const Endpoint& endpoint, const SendRequest& request, std::uint3
     packet.piece_count = 1;
     return true;
   }
-  const std::optional<std::size_t> count = buffer_of(endpoint, request).gather(done, size, pieces);
-  packet.piece_count = count.value_or(0);
-  return count.has_value();
+  const std::optional<std::size_t> used = buffer_of(endpoint, request).gather(done, size, pieces);
+  packet.piece_count = used.value_or(0);
+  return used.has_value();
 }
 
 }  // namespace verbline

@@ -155,12 +155,17 @@ void Requester::begin(SendRequest& request) {
   }
 }
 
-RequestRef Requester::take() {
+RequestRef Requester::take(std::size_t large_size) {
   const SendRequest& request = queue_[next_index_];
-  const RequestRef ref{next_index_, static_cast<std::uint32_t>(next_psn_ - request.first_psn)};
+  RequestRef ref{next_index_, static_cast<std::uint32_t>(next_psn_ - request.first_psn)};
+  if (request.packet_count > 1 && large_size > endpoint_.mtu && !request.awaits_data() &&
+      !cautious_) {
+    ref.count = std::min(request.packet_count - ref.offset,
+                         static_cast<std::uint32_t>(large_size / endpoint_.mtu));
+  }
   if (next_psn_ < fresh_psn_) endpoint_.count_resend();
   endpoint_.count(Counter::request_packets);
-  next_psn_ += psn_span(request, ref.offset);
+  next_psn_ += ref.count * psn_span(request, ref.offset);
   fresh_psn_ = std::max(fresh_psn_, next_psn_);
   if (next_psn_ == request.end_psn()) ++next_index_;
   if (request.awaits_data()) ++reads_in_flight_;
@@ -171,7 +176,8 @@ RequestRef Requester::take() {
 bool Requester::cut(RequestRef ref, RequestPacket& packet) {
   if (ref.index < queue_.begin_index()) return false;
   SendRequest& request = queue_[ref.index];
-  if (request.status == IBV_WC_SUCCESS && !cut_packet(endpoint_, request, ref.offset, packet)) {
+  if (request.status == IBV_WC_SUCCESS &&
+      !cut_packet(endpoint_, request, ref.offset, ref.count, packet)) {
     request.status = IBV_WC_LOC_PROT_ERR;
   }
   const bool good = request.status == IBV_WC_SUCCESS;

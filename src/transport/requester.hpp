@@ -14,6 +14,8 @@ namespace verbline {
 struct RequestRef {
   std::uint64_t index = 0;
   std::uint32_t offset = 0;
+  // Above one for a large frame, which holds this many packets.
+  std::uint32_t count = 1;
 };
 
 // The sending half of a queue pair: cuts work requests into packets, matches responses to them,
@@ -32,8 +34,9 @@ class Requester {
 
   // Runs the local work that is due, and says whether a packet may be sent.
   bool prepare();
-  // After prepare(): the next packet, which now counts as sent.
-  RequestRef take();
+  // After prepare(): the next packet, which now counts as sent. Of a SEND or WRITE, it is as many
+  // packets as fit `large_size` bytes.
+  RequestRef take(std::size_t large_size = 0);
   const SendRequest& request(RequestRef ref) const { return queue_[ref.index]; }
   // False if the request has completed or failed since it was taken, or fails now.
   [[nodiscard]] bool cut(RequestRef ref, RequestPacket& packet);

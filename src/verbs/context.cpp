@@ -17,7 +17,7 @@ void stop(Context& context) {
   const auto engine = context.device.lock();
   context.device.unsubscribe(context);
   // As the kernel does for objects that a program leaves behind: none touches its memory again.
-  for (SoftQp* qp : context.queue_pairs) qp->stop(*engine);
+  for (SoftQp* qp : context.queue_pairs) qp->stop();
   context.events.reset();
 }
 

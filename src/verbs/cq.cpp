@@ -37,7 +37,8 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* entries) {
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   SoftCq& soft = *soft_cq(cq);
   return guarded("ibv_req_notify_cq", [&] {
-    auto engine = soft.device.lock();
+    soft.device.check_own();
+    Progress::Lock engine(soft.home.progress);
     soft.queue.arm(solicited_only != 0);
     if (soft.notified) engine.will_block();
   });

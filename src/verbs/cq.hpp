@@ -23,6 +23,7 @@ struct SoftCq final : ibv_cq_ex, EventSource {
   Use<SoftChannel> notified;
   Use<SoftPd> parent_domain;
   Unacknowledged unacknowledged_completions;
+  Home home{device.shards().first()};
   CompletionQueue queue;
   // What the ibv_wc_read_* calls read.
   Completion current{};
@@ -43,7 +44,7 @@ void install_extended_polling(ibv_cq_ex& cq);
 template <typename Take>
 int poll_with(SoftCq& cq, Take&& take) {
   if (cq.device.inherited()) return -EIO;
-  Progress::Lock lock(cq.device.progress());
+  Progress::Lock lock(cq.home.progress);
   lock.poll(cq.queue);
   return cq.queue.overrun() && cq.queue.empty() ? -EOVERFLOW : take(cq.queue);
 }

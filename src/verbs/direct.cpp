@@ -11,7 +11,7 @@ namespace verbline::verbs {
 namespace {
 
 verblinedv_qp_stats query(const SoftQp& qp) {
-  const auto engine = qp.device.lock();
+  const auto engine = qp.lock();
   const QueuePairStatistics own = statistics_of(*qp.core);
   verblinedv_qp_stats stats{.packets_sent = own.counters.packets_sent,
                             .packets_received = own.counters.packets_received,
@@ -20,8 +20,9 @@ verblinedv_qp_stats query(const SoftQp& qp) {
   const PeerStatistics peer = statistics_of(*qp.core->peer(), engine->now());
   stats.round_trip_ns = peer.round_trip.value_or(Duration()).count();
   stats.window_bytes = peer.window_bytes;
-  stats.paths_in_use = static_cast<std::uint32_t>(
-      std::ranges::count(peer.paths, false, &PathStatistics::quarantined));
+  // Just after a change of mode, only acknowledgements have used one.
+  stats.paths_in_use = static_cast<std::uint32_t>(std::max<std::ptrdiff_t>(
+      std::ranges::count(peer.paths, false, &PathStatistics::quarantined), 1));
   stats.extended = own.peer->extended ? 1 : 0;
   return stats;
 }

@@ -105,7 +105,9 @@ ibv_mw* alloc_mw(ibv_pd* pd, ibv_mw_type type) {
   return guarded("ibv_alloc_mw", [&]() -> ibv_mw* {
     auto mw = std::make_unique<SoftMw>(static_cast<SoftPd*>(pd));
     mw->type = type;
-    mw->handle = mw->rkey = mw->device.lock()->memory().add_window(pd->handle, type);
+    const auto engine = mw->device.lock();
+    mw->handle = mw->rkey = engine->memory().add_window(pd->handle, type);
+    mw->device.shards().share_one_lock();
     return mw.release();
   });
 }

@@ -12,13 +12,16 @@ constexpr Refusal inherited{
   return errno = refusal.error;
 }
 
+Progress& guard_of(const SoftQp& qp) { return qp.shard->progress; }
+const std::atomic<Progress*>& guard_of(const SoftSrq& srq) { return srq.home.progress; }
+
 // Calls post(request, lock) for each request in turn, up to the first that is refused.
-template <typename Request, typename Post>
-int post_list(const char* verb, Device& device, Request* request, Request** bad, Post&& post) {
+template <typename Request, typename Soft, typename Post>
+int post_list(const char* verb, const Soft& soft, Request* request, Request** bad, Post&& post) {
   if (!request) return 0;
   Refusal refusal = inherited;
-  if (!device.inherited()) {
-    Progress::Lock lock(device.progress());
+  if (!soft.device.inherited()) {
+    Progress::Lock lock(guard_of(soft));
     while (request && !(refusal = post(*request, lock))) request = request->next;
   }
   if (!request) return 0;
@@ -35,7 +38,7 @@ Refusal check_window(const ibv_send_wr& request) {
 
 int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad) {
   const SoftQp& soft = *soft_qp(qp);
-  return post_list("ibv_post_send", soft.device, requests, bad,
+  return post_list("ibv_post_send", soft, requests, bad,
                    [&](const ibv_send_wr& request, Progress::Lock& lock) {
                      lock.posted_sends();
                      const Refusal refusal = check_window(request);
@@ -45,7 +48,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* requests, ibv_send_wr** bad) {
 
 int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   const SoftQp& soft = *soft_qp(qp);
-  return post_list("ibv_post_recv", soft.device, requests, bad,
+  return post_list("ibv_post_recv", soft, requests, bad,
                    [&](const ibv_recv_wr& request, Progress::Lock& lock) {
                      if (soft.core->state() != IBV_QPS_ERR) lock.caused_nothing();
                      return soft.core->post_receive(request);
@@ -54,7 +57,7 @@ int post_recv(ibv_qp* qp, ibv_recv_wr* requests, ibv_recv_wr** bad) {
 
 int post_srq_recv(ibv_srq* srq, ibv_recv_wr* requests, ibv_recv_wr** bad) {
   const auto& soft = *static_cast<SoftSrq*>(srq);
-  return post_list("ibv_post_srq_recv", soft.device, requests, bad,
+  return post_list("ibv_post_srq_recv", soft, requests, bad,
                    [&](const ibv_recv_wr& request, Progress::Lock& lock) {
                      lock.caused_nothing();
                      return soft.queue->post(request);
@@ -67,14 +70,14 @@ int bind_mw(ibv_qp* qp, ibv_mw* mw, ibv_mw_bind* bind) {
   request.bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info};
   const SoftQp& soft = *soft_qp(qp);
   const int error_number = post_list<ibv_send_wr>(
-      "ibv_bind_mw", soft.device, &request, nullptr,
+      "ibv_bind_mw", soft, &request, nullptr,
       [&](const ibv_send_wr& only, Progress::Lock&) { return soft.core->post_send(only); });
   if (error_number == 0) mw->rkey = request.bind_mw.rkey;
   return error_number;
 }
 
 Refusal post_all_or_none(SoftQp& qp, std::span<const ibv_send_wr> requests) {
-  Progress::Lock lock(qp.device.progress());
+  Progress::Lock lock(guard_of(qp));
   lock.posted_sends();
   for (const ibv_send_wr& request : requests) {
     if (const Refusal refusal = check_window(request)) return refusal;

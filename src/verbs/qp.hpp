@@ -19,14 +19,20 @@ inline constexpr std::uint64_t atomic_write_operation = 1 << 12;
 struct SoftQp final : ibv_qp_ex, EventSource {
   SoftQp(ibv_context* in, ibv_qp_type type, void* qp_context);
 
+  // Its own engine alone. Throws Failure in a forked child.
+  Progress::Lock lock() const {
+    device.check_own();
+    return Progress::Lock(shard->progress);
+  }
   // Resets it for a context that closes, unless another handle shares it.
-  void stop(Engine& engine) const;
+  void stop() const;
 
   Use<SoftPd> domain;
   Use<SoftXrcd> xrcd;
   Use<SoftCq> send_cq;
   Use<SoftCq> receive_cq;
   Use<SoftSrq> srq;
+  Shard* shard = &device.shards().first();
   // The engine's side; touched only under its lock.
   QueuePair* core = nullptr;
   // Null unless it was made with send_ops_flags.

@@ -75,7 +75,8 @@ QueuePairConfig config_of(SoftQp& qp, const ibv_qp_init_attr_ex& init, Observer&
 }
 
 // Undoes publish(), also one that got only part of the way. Throws Failure, and then does nothing.
-void detach(SoftQp& qp, Engine& engine) {
+void detach(SoftQp& qp) {
+  Engine& engine = qp.shard->engine;
   if (qp.core && !qp.xrcd) engine.destroy_queue_pair(*qp.core);
   qp.owner->queue_pairs.erase(&qp);
   if (!qp.core || !qp.xrcd) return;
@@ -91,12 +92,12 @@ void detach(SoftQp& qp, Engine& engine) {
 // Gives the program a handle, once `attach` has tied it to a queue pair of the engine.
 template <typename Attach>
 ibv_qp* publish(std::unique_ptr<SoftQp> qp, Attach&& attach) {
-  const auto engine = qp->device.lock();
+  const auto engines = qp->device.lock();
   try {
     qp->owner->queue_pairs.insert(qp.get());
-    attach(*qp, *engine);
+    attach(*qp);
   } catch (const std::exception&) {
-    detach(*qp, *engine);
+    detach(*qp);
     throw;
   }
   return &qp.release()->qp_base;
@@ -108,7 +109,16 @@ void tie(SoftQp& qp, QueuePair& core) {
   qp.qp_base.state = core.state();
 }
 
-void create_core(SoftQp& qp, Engine& engine, const ibv_qp_init_attr_ex& init) {
+// The first engine has the multicast groups and the numbers of the XRC queues.
+Shard& choose_shard(SoftQp& qp) {
+  const auto home_of = [](const auto& queue) { return queue ? &queue->home : nullptr; };
+  return qp.device.shards().place({home_of(qp.send_cq), home_of(qp.receive_cq), home_of(qp.srq)},
+                                  qp.xrcd || qp.qp_base.qp_type == IBV_QPT_UD);
+}
+
+void create_core(SoftQp& qp, const ibv_qp_init_attr_ex& init) {
+  qp.shard = &choose_shard(qp);
+  Engine& engine = qp.shard->engine;
   if (!qp.xrcd) return tie(qp, engine.create_queue_pair(config_of(qp, init, qp)));
   auto target = std::make_unique<XrcTarget>();
   target->handles.push_back(&qp);
@@ -131,8 +141,7 @@ ibv_qp* create_soft_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
       qp->batch = std::make_unique<WorkBatch>(init->send_ops_flags, capacity);
       install_extended_posting(*qp);
     }
-    ibv_qp* made = publish(std::move(qp),
-                           [&](SoftQp& soft, Engine& engine) { create_core(soft, engine, *init); });
+    ibv_qp* made = publish(std::move(qp), [&](SoftQp& soft) { create_core(soft, *init); });
     init->cap = capacity;
     return made;
   });
@@ -149,7 +158,7 @@ ibv_qp* open_qp(ibv_context* context, ibv_qp_open_attr* attr) {
     void* qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : nullptr;
     auto qp = std::make_unique<SoftQp>(context, attr->qp_type, qp_context);
     qp->xrcd.reset(required<SoftXrcd>("xrcd", attr->xrcd, context));
-    return publish(std::move(qp), [&](SoftQp& soft, Engine&) {
+    return publish(std::move(qp), [&](SoftQp& soft) {
       const auto& targets = soft.xrcd->domain->targets;
       const auto target = targets.find(attr->qp_num);
       if (target == targets.end()) {
@@ -205,7 +214,10 @@ int destroy_qp(ibv_qp* qp) {
   if (!is_soft(qp->context)) return system_verb<"ibv_destroy_qp">(qp);
   SoftQp* soft = soft_qp(qp);
   return destroy("ibv_destroy_qp", soft, [&] {
-    detach(*soft, *soft->device.lock());
+    {
+      const auto engines = soft->device.lock();
+      detach(*soft);
+    }
     soft->retire_events();
   });
 }

@@ -8,9 +8,9 @@
 
 namespace verbline::verbs {
 
-void SoftQp::stop(Engine& engine) const {
+void SoftQp::stop() const {
   if (xrcd && xrcd->domain->targets.at(qp_base.qp_num)->handles.size() > 1) return;
-  engine.modify_queue_pair(*core, {.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
+  shard->engine.modify_queue_pair(*core, {.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
 }
 
 int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
@@ -21,7 +21,7 @@ int modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask) {
     if (qp->qp_type == IBV_QPT_UD && (mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RTR) {
       soft.device.listen_everywhere();
     }
-    const auto engine = soft.device.lock();
+    const auto engine = soft.lock();
     engine->modify_queue_pair(*soft.core, *attr, mask, route.source);
     qp->state = soft.core->state();
   });
@@ -31,7 +31,7 @@ int query_qp(ibv_qp* qp, ibv_qp_attr* attr, int mask, ibv_qp_init_attr* init) {
   if (!is_soft(qp->context)) return system_verb<"ibv_query_qp">(qp, attr, mask, init);
   const SoftQp& soft = *soft_qp(qp);
   return guarded("ibv_query_qp", [&] {
-    const auto engine = soft.device.lock();
+    const auto engine = soft.lock();
     *attr = soft.core->query();
     qp->state = attr->qp_state;
     if (!init) return;
@@ -62,7 +62,7 @@ int attach_mcast_from(ibv_qp* qp, const ibv_gid* gid, const ibv_gid* source) {
       throw Failure(EINVAL, "no GID has the IP version of {}; join a group of the other version",
                     group.to_string());
     }
-    soft.device.lock()->multicast().attach(*soft.core, group, local->address);
+    soft.lock()->multicast().attach(*soft.core, group, local->address);
   });
 }
 
@@ -75,7 +75,7 @@ int detach_mcast(ibv_qp* qp, const ibv_gid* gid, std::uint16_t lid) {
   if (!is_soft(qp->context)) return system_verb<"ibv_detach_mcast">(qp, gid, lid);
   SoftQp& soft = *soft_qp(qp);
   return guarded("ibv_detach_mcast", [&] {
-    soft.device.lock()->multicast().detach(*soft.core, std::bit_cast<Address>(*gid));
+    soft.lock()->multicast().detach(*soft.core, std::bit_cast<Address>(*gid));
   });
 }
 

@@ -31,6 +31,7 @@ ibv_srq* create_soft_srq(ibv_context* context, ibv_srq_init_attr_ex* init) {
     if (init->attr.max_wr == 0) throw Failure(EINVAL, "max_wr is 0; use at least 1");
     auto srq = std::make_unique<SoftSrq>(context, *init);
     const auto engine = srq->device.lock();
+    if (srq->xrcd) srq->device.shards().place({&srq->home, &srq->completions->home}, true);
     srq->handle = engine->create_shared_receives(
         {.domain = srq->domain->handle,
          .depth = init->attr.max_wr,

@@ -14,7 +14,8 @@ struct SoftSrq final : ibv_srq, EventSource {
   Use<SoftPd> domain;
   Use<SoftXrcd> xrcd;
   Use<SoftCq> completions;
-  // The engine's; touched only under its lock.
+  Home home{device.shards().first()};
+  // In the first engine's table, and touched only under the lock of its home.
   ReceiveQueue* queue = nullptr;
 };
 

@@ -228,7 +228,7 @@ TEST_F(Switching, ServesOnlyItsUser) {
   const RunningSwitch theirs(name, nobody);
   const Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
   ASSERT_EQ(switching::socket_name(name, nobody).connect(socket.get()), 0);
-  switching::send_descriptor(socket.get(), switching::make_channel_memory().get());
+  send_descriptor(socket.get(), switching::make_channel_memory().get());
   pollfd waiting{socket.get(), POLLIN};
   ASSERT_EQ(poll(&waiting, 1, 10000), 1);
   char byte = 0;

@@ -38,7 +38,7 @@ struct Driving : testing::Test {
 
   Wire wire;
   Host host{wire, "198.18.0.1", true, 1};
-  Progress progress{host.engine, host.link};
+  Progress progress{host.engine, host.link, {}};
   const Instant limit = clock_now() + 30s;
 };
 

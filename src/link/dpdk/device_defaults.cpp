@@ -23,6 +23,7 @@ constexpr std::size_t max_mtu = 9600;
 constexpr std::size_t full_mtu = wire::max_payload_size + wire::max_overhead;
 // An AF_XDP buffer is one page, with its headers and headroom.
 constexpr std::size_t max_xdp_mtu = 3500;
+constexpr std::size_t max_packet_queues = 16;
 
 // What the kernel puts before a frame in a slot of a packet ring, a VLAN tag included.
 constexpr std::size_t slot_overhead = 96;
@@ -96,6 +97,8 @@ void plan_memif(PortPlan& plan, std::string& device, std::size_t mtu) {
   plan_memif_socket(plan, device);
   const std::string role = value_of(device, "role").value_or("client");
   plan.driver = Driver::memif;
+  // The driver sends on a ring that its peer never set up, if the two differ in this.
+  plan.queues = 1;
   plan.queues_hold_buffers = value_of(device, "zero-copy") == "yes";
   plan.memif_client = role != "server" && role != "master";
   plan.mtu = mtu != 0 ? mtu : full_mtu;
@@ -130,6 +133,8 @@ bool can_lock_rings(std::size_t slots, std::size_t slot_size) {
 void plan_af_packet(PortPlan& plan, std::string& device, std::size_t mtu) {
   plan.driver = Driver::af_packet;
   plan.queues_hold_buffers = false;
+  plan.queues = std::min<std::size_t>(plan.queues, max_packet_queues);
+  if (plan.queues > 1) plan.queues = std::min(plan.queues, settle(device, "qpairs", plan.queues));
   plan.delivers_batches = take_interface(plan, device, mtu).is_virtual;
   const bool whole_batches =
       plan.delivers_batches && !value_of(device, "blocksz") && can_lock_rings(128, batch_slot_size);
@@ -166,6 +171,7 @@ void add_device_defaults(PortPlan& plan, std::size_t mtu) {
     if (is("af_packet")) plan_af_packet(plan, device, mtu);
     if (is("af_xdp")) {
       plan.driver = Driver::af_xdp;
+      plan.queues = 1;
       take_interface(plan, device, mtu);
       plan.mtu = std::min(plan.mtu, max_xdp_mtu);
     }

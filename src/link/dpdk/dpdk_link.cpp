@@ -19,6 +19,7 @@
 #include "link/dpdk/module.hpp"
 #include "link/ethernet/ethernet_link.hpp"
 #include "link/ethernet/interface.hpp"
+#include "link/ethernet/queue_steering.hpp"
 
 namespace verbline {
 namespace {
@@ -86,33 +87,38 @@ void run_aside(void (*work)(void*), void* argument) {
   pthread_setcancelstate(cancel_state, nullptr);
 }
 
-std::unique_ptr<ethernet::Port> open_port(dpdk::PortRequest request) {
+dpdk::Queues open_port(dpdk::PortRequest request) {
   struct Job {
     dpdk::PortRequest request;
-    std::unique_ptr<ethernet::Port> port;
+    dpdk::Queues queues;
     std::exception_ptr failure;
   } job{std::move(request)};
   const auto work = [](void* pointer) {
     Job& self = *static_cast<Job*>(pointer);
     try {
-      self.port = load_module().open_port(std::move(self.request));
+      self.queues = load_module().open_port(std::move(self.request));
     } catch (...) {
       self.failure = std::current_exception();
     }
   };
   run_aside(work, &job);
   if (job.failure) std::rethrow_exception(job.failure);
-  if (!job.port) throw Failure(EAGAIN, "no thread can be made to start DPDK; raise 'ulimit -u'");
-  return std::move(job.port);
+  if (job.queues.empty())
+    throw Failure(EAGAIN, "no thread can be made to start DPDK; raise 'ulimit -u'");
+  return std::move(job.queues);
 }
 
 }  // namespace
 
 std::unique_ptr<Link> open_dpdk_link(const DpdkConfig& config) {
+  return std::move(open_dpdk_links(config, 1).front());
+}
+
+std::vector<std::unique_ptr<Link>> open_dpdk_links(const DpdkConfig& config, unsigned count) {
   HostConfig host{config.addresses, config.gateways, config.vlan};
   ethernet::validate(host);
   dpdk::PortRequest request{
-      .plan = dpdk::plan_port(config.eal_arguments, config.mtu, dpdk::host_has_huge_pages()),
+      .plan = dpdk::plan_port(config.eal_arguments, config.mtu, dpdk::host_has_huge_pages(), count),
       .log = [](std::string_view line) { log::debug("DPDK: {}", line); },
       .run_aside = run_aside};
 
@@ -123,7 +129,15 @@ std::unique_ptr<Link> open_dpdk_link(const DpdkConfig& config) {
     request.reservations.push_back(std::move(reservation));
     host.kernel_addresses.push_back(own.address);
   }
-  return open_ethernet_link("dpdk", open_port(std::move(request)), std::move(host));
+  std::vector<std::unique_ptr<Link>> links;
+  for (auto& queue : ethernet::steer_among(open_port(std::move(request)))) {
+    links.push_back(open_ethernet_link("dpdk", std::move(queue), host));
+  }
+  if (links.size() < count) {
+    log::error("the DPDK port has queues for {} of the {} engines; lower --engines", links.size(),
+               count);
+  }
+  return links;
 }
 
 bool is_starting_dpdk() { return on_start_thread; }

@@ -28,6 +28,8 @@ struct DpdkConfig {
 // Throws Failure. DPDK's plug-ins call libibverbs as they load, on another thread while this one
 // waits, so hold no lock that a verb takes.
 std::unique_ptr<Link> open_dpdk_link(const DpdkConfig& config);
+// The same with a queue of the port for each of `count` links, or fewer if it lacks them.
+std::vector<std::unique_ptr<Link>> open_dpdk_links(const DpdkConfig& config, unsigned count);
 
 // True on the thread that is starting DPDK, whose drivers must not be shown soft devices.
 bool is_starting_dpdk();

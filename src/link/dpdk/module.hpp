@@ -21,11 +21,13 @@ struct PortRequest {
   void (*run_aside)(void (*work)(void*), void* argument);
 };
 
+using Queues = std::vector<std::unique_ptr<ethernet::Port>>;
+
 struct Module {
   // Verbline's. Nothing else here is stable between versions.
   const char* version;
   // Call it on such a thread too. Throws Failure.
-  std::unique_ptr<ethernet::Port> (*open_port)(PortRequest request);
+  Queues (*open_port)(PortRequest request);
 };
 
 inline constexpr const char* module_file = "libverbline-dpdk.so";

@@ -98,7 +98,7 @@ std::string single_lcore() {
   return fmt::format("--lcores=0@({})", list);
 }
 
-void add_memory_defaults(Words& words, bool wants_huge_pages) {
+void add_memory_defaults(Words& words, bool wants_huge_pages, std::size_t queues) {
   const bool tuned = has_any(words, {"--huge-dir", "--huge-unlink", "--socket-mem", "--numa-mem",
                                      "--socket-limit", "--match-allocations"});
   if (!wants_huge_pages && !tuned && !has_any(words, {"--no-huge"}))
@@ -107,7 +107,8 @@ void add_memory_defaults(Words& words, bool wants_huge_pages) {
 
   if (has_any(words, {"--no-huge"})) {
     std::erase(words, "--in-memory");  // The EAL refuses the pair.
-    if (!has_any(words, {"-m"})) words.insert(words.end(), {"-m", "128"});
+    if (!has_any(words, {"-m"}))
+      words.insert(words.end(), {"-m", std::to_string(96 + 32 * queues)});
     if (private_memory && !has_any(words, {"--no-shconf"})) words.emplace_back("--no-shconf");
   } else if (private_memory && !tuned && !has_any(words, {"--in-memory", "--legacy-mem"})) {
     words.insert(words.end(), {"--in-memory", "--single-file-segments"});
@@ -137,11 +138,12 @@ std::vector<std::string> split_words(std::string_view text) {
   return words;
 }
 
-PortPlan plan_port(std::string_view eal_arguments, std::size_t mtu, bool has_huge_pages) {
-  PortPlan plan;
+PortPlan plan_port(std::string_view eal_arguments, std::size_t mtu, bool has_huge_pages,
+                   std::size_t queues) {
+  PortPlan plan{.queues = queues};
   sort_words(split_words(eal_arguments), plan);
   Words& words = plan.eal_arguments;
-  add_memory_defaults(words, has_huge_pages && plan.probes_bus);
+  add_memory_defaults(words, has_huge_pages && plan.probes_bus, queues);
   if (!plan.probes_bus && !has_any(words, {"--no-pci"})) words.emplace_back("--no-pci");
   if (!has_any(words, {"-l", "-c", "--lcores"})) words.push_back(single_lcore());
   if (!has_any(words, {"--telemetry", "--no-telemetry"})) words.emplace_back("--no-telemetry");

@@ -32,13 +32,16 @@ struct PortPlan {
   // Zero where it depends on the descriptors that the driver grants.
   std::size_t receive_frames = 0;
   bool delivers_batches = false;
+  // Pairs of queues to use, if the port has as many.
+  std::size_t queues = 1;
 };
 
 // Splits at spaces, outside single or double quotes. Throws Failure.
 std::vector<std::string> split_words(std::string_view text);
 
 // `mtu` is zero for the port's own. Throws Failure.
-PortPlan plan_port(std::string_view eal_arguments, std::size_t mtu, bool has_huge_pages);
+PortPlan plan_port(std::string_view eal_arguments, std::size_t mtu, bool has_huge_pages,
+                   std::size_t queues = 1);
 
 bool host_has_huge_pages();
 

@@ -22,6 +22,7 @@ constexpr std::uint16_t first_source_port = 0xc000;
 constexpr std::size_t send_burst = 64;
 constexpr Duration port_check_period = 100ms;
 constexpr std::size_t udp_checksum_offset = 6;
+constexpr std::size_t max_frame_size = tagged_header_size + 2 * wire::max_payload_size;
 
 std::uint16_t source_port_of(const Route& route) { return first_source_port | route.path; }
 
@@ -60,6 +61,9 @@ class EthernetLink final : public Link {
                    .receive_window_bytes = offered.receive_frames * payload_size_for(offered.mtu),
                    .mtu = offered.mtu};
     state_ = port_->state();
+    for (Mailbox block = 1; block <= qpn_block_count; ++block) {
+      if (block % offered.queue_count != offered.queue_index) mailboxes_.claim(block);
+    }
   }
 
   const LinkProperties& properties() const override { return properties_; }
@@ -188,7 +192,7 @@ class EthernetLink final : public Link {
     if (route.source.is_ipv4() != route.destination.is_ipv4() || !interface_.owns(route.source)) {
       return counters_.add(LinkCounter::drop_no_route);
     }
-    const bool looped = is_local(route.destination) && loop_back(packet);
+    const bool looped = is_local(route.destination) && loop_back(packet, size);
     const bool leaves = route.destination.is_multicast() || !interface_.owns(route.destination);
     if (leaves ? transmit(packet, size, now) : looped) {
       counters_.add(LinkCounter::packets_sent);
@@ -211,7 +215,15 @@ class EthernetLink final : public Link {
     return true;
   }
 
-  bool loop_back(const OutPacket& packet) {
+  bool loop_back(const OutPacket& packet, std::size_t size) {
+    if (port_->properties().queue_count > 1 && !packet.route.destination.is_multicast()) {
+      Header header = interface_.header_to(interface_.mac(), type_of(packet.route.destination));
+      header.source = {};
+      std::array<std::uint8_t, max_frame_size> frame;
+      write_packet(packet, false, write_header(header, frame.data()));
+      port_->loop_back({frame.data(), header.size() + size});
+      return true;
+    }
     if (loopback_.room() == 0) {
       counters_.add(LinkCounter::drop_send_overflow);
       return false;

@@ -19,6 +19,9 @@ struct PortProperties {
   bool offloads_udp_checksum = false;
   // A kernel's batch of UDP datagrams may arrive whole, behind one set of headers, as on a veth.
   bool delivers_batches = false;
+  // Where several engines share the port: see steer_among().
+  std::size_t queue_index = 0;
+  std::size_t queue_count = 1;
 };
 
 enum class PortState {
@@ -55,6 +58,8 @@ class Port {
   virtual void offload_udp_checksum(std::size_t ethernet_header_size) = 0;
   // Sends as much of the queue as the hardware takes, and returns whether that was all of it.
   virtual bool flush(Instant now) = 0;
+  // Where queue_count is above one: has the frame come out of the queue that it belongs to.
+  virtual void loop_back(Bytes /*frame*/) {}
 
   // As those of Link.
   virtual int descriptor() const = 0;

@@ -4,12 +4,11 @@
 
 #include <array>
 #include <atomic>
-#include <memory>
-#include <optional>
 #include <string_view>
 
 #include "base/descriptor.hpp"
 #include "link/ethernet/host_config.hpp"
+#include "link/local_ipc.hpp"
 #include "link/switch/packet_ring.hpp"
 #include "link/udp/system.hpp"
 
@@ -55,27 +54,13 @@ struct Welcome {
   std::array<InterfaceAddress, max_addresses> addresses;
 };
 
-struct Unmap {
-  void operator()(Channel* channel) const;
-};
-using ChannelMap = std::unique_ptr<Channel, Unmap>;
+using ChannelMap = Mapping<Channel>;
 
-// Memory for a channel, sealed against shrinking. Throws Failure.
+// Throws Failure.
 Descriptor make_channel_memory();
-// Null unless the memory is of that kind, so that no access to it can fault.
-ChannelMap map_channel(int memory);
+inline ChannelMap map_channel(int memory) { return map_as<Channel>(memory); }
 
 // Holds the version of all of the above. Throws Failure on a name that cannot be one.
 udp::AbstractName socket_name(std::string_view name, uid_t user);
-std::optional<ucred> peer_of(int socket);
-
-bool send_descriptor(int socket, int descriptor);
-// Empty if the next message carries none.
-Descriptor receive_descriptor(int socket);
-
-// Never blocks: a full socket is readable enough.
-void wake(int socket);
-// Reads some wake-up calls. False once the other end has gone.
-bool take_wake_ups(int socket);
 
 }  // namespace verbline::switching

@@ -60,9 +60,8 @@ const char* remedy_for(const PortPlan& plan) {
 
 rte_mempool* make_pool(std::size_t count, std::size_t buffer_size, unsigned flags, int node) {
   const std::string name = fmt::format("verbline{}", serial_number++);
-  // The cache may hold half as much again as its size.
   rte_mempool* const pool =
-      rte_mempool_create_empty(name.c_str(), static_cast<unsigned>(count + 2 * cache_size),
+      rte_mempool_create_empty(name.c_str(), static_cast<unsigned>(count),
                                static_cast<unsigned>(sizeof(rte_mbuf) + buffer_size), cache_size,
                                sizeof(rte_pktmbuf_pool_private), node, flags);
   if (pool != nullptr &&
@@ -92,6 +91,8 @@ bool is_eventfd(int descriptor) {
 std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
   std::unique_ptr<Ethdev> port(new Ethdev);
   port->probe(plan);
+  const std::uint16_t offered = std::min(port->info_.max_rx_queues, port->info_.max_tx_queues);
+  port->interrupts_.assign(std::clamp<std::size_t>(offered, 1, plan.queues), -1);
   port->make_pools(plan);
   if (plan.driver != Driver::other || !port->start_with_interrupt(plan)) {
     Messages::take_cause(0);
@@ -131,7 +132,7 @@ std::string Ethdev::describe() const {
   return fmt::format("port {} is {} with MTU {}{}{}{}", id_, info_.driver_name, properties_.mtu,
                      rte_eal_has_hugepages() != 0 ? ", huge pages" : "",
                      properties_.offloads_udp_checksum ? ", checksum offload" : "",
-                     interrupt_ >= 0 ? ", a receive interrupt" : "");
+                     interrupt(0) >= 0 ? ", a receive interrupt" : "");
 }
 
 void Ethdev::probe(const PortPlan& plan) {
@@ -169,17 +170,22 @@ void Ethdev::make_pools(const PortPlan& plan) {
   const std::size_t in_hand = backlog_size + 4 * burst_size;
   const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
 
+  // Each queue has a cache, which may hold half as much again as its size.
+  const auto for_all = [this](std::size_t count) {
+    return queue_count() * (count + 2 * cache_size);
+  };
+
   if (plan.driver == Driver::af_xdp) {
     // The driver takes its buffers to lie end to end, as they do when each is exactly a page.
     receive_pool_.reset(
-        make_pool(2 * in_rings + in_hand, xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD, node));
+        make_pool(for_all(2 * in_rings + in_hand), xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD, node));
   } else if (plan.driver == Driver::af_packet) {
     // Few of its large receive buffers are ever in use.
     const std::size_t send_size = RTE_PKTMBUF_HEADROOM + ethernet::tagged_header_size + plan.mtu;
-    receive_pool_.reset(make_pool(burst_size, receive_size, 0, node));
-    send_pool_.reset(make_pool(in_hand, send_size, 0, node));
+    receive_pool_.reset(make_pool(for_all(burst_size), receive_size, 0, node));
+    send_pool_.reset(make_pool(for_all(in_hand), send_size, 0, node));
   } else {
-    receive_pool_.reset(make_pool(in_rings + in_hand, receive_size, 0, node));
+    receive_pool_.reset(make_pool(for_all(in_rings + in_hand), receive_size, 0, node));
   }
 }
 
@@ -198,21 +204,33 @@ int Ethdev::configure(const PortPlan& plan, bool with_interrupt) {
     if (plan.mtu > RTE_ETHER_MTU)
       settings.rxmode.offloads = info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
   }
+  constexpr std::uint64_t by_ports = RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
+  if (queue_count() > 1 && (info_.flow_type_rss_offloads & by_ports) != 0) {
+    settings.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+    settings.rx_adv_conf.rss_conf.rss_hf = info_.flow_type_rss_offloads & by_ports;
+  }
   const auto node = static_cast<unsigned>(rte_eth_dev_socket_id(id_));
-  int error = rte_eth_dev_configure(id_, 1, 1, &settings);
-  if (error == 0) error = rte_eth_tx_queue_setup(id_, 0, send_descriptors_, node, nullptr);
-  if (error != 0) return error;
-  return rte_eth_rx_queue_setup(id_, 0, receive_descriptors_, node, nullptr, receive_pool_.get());
+  int error = rte_eth_dev_configure(id_, queue_count(), queue_count(), &settings);
+  for (std::uint16_t queue = 0; queue < queue_count() && error == 0; ++queue) {
+    error = rte_eth_tx_queue_setup(id_, queue, send_descriptors_, node, nullptr);
+    if (error != 0) break;
+    error = rte_eth_rx_queue_setup(id_, queue, receive_descriptors_, node, nullptr,
+                                   receive_pool_.get());
+  }
+  return error;
 }
 
 // No capability bit says whether a port has receive interrupts, so try. False if it did not start.
 bool Ethdev::start_with_interrupt(const PortPlan& plan) {
   if (configure(plan, true) != 0 || rte_eth_dev_start(id_) != 0) return false;
-  if (rte_eth_dev_rx_intr_enable(id_, 0) != 0) return true;
-  rte_eth_dev_rx_intr_disable(id_, 0);
-  const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, 0);
-  if (is_eventfd(descriptor) && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0)
-    interrupt_ = descriptor;
+  for (std::uint16_t queue = 0; queue < queue_count(); ++queue) {
+    if (rte_eth_dev_rx_intr_enable(id_, queue) != 0) continue;
+    rte_eth_dev_rx_intr_disable(id_, queue);
+    const int descriptor = rte_eth_dev_rx_intr_ctl_q_get_fd(id_, queue);
+    if (is_eventfd(descriptor) && fcntl(descriptor, F_SETFL, O_NONBLOCK) == 0) {
+      interrupts_[queue] = descriptor;
+    }
+  }
   return true;
 }
 

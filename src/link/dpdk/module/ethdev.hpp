@@ -12,7 +12,7 @@
 
 namespace verbline::dpdk {
 
-// A DPDK port with one queue each way and its buffers, from probing to removal. Made and destroyed
+// A DPDK port with its queues and buffers, from probing to removal. Made and destroyed
 // under a Messages.
 class Ethdev {
  public:
@@ -29,8 +29,9 @@ class Ethdev {
   std::uint16_t id() const { return id_; }
   const ethernet::PortProperties& properties() const { return properties_; }
   rte_mempool* send_pool() const { return send_pool_ ? send_pool_.get() : receive_pool_.get(); }
-  // The eventfd of the receive interrupt, or -1.
-  int interrupt() const { return interrupt_; }
+  std::uint16_t queue_count() const { return static_cast<std::uint16_t>(interrupts_.size()); }
+  // The eventfd of a queue's receive interrupt, or -1.
+  int interrupt(std::uint16_t queue) const { return interrupts_[queue]; }
   bool has_link() const;
   // The driver and what is used of it, for the log.
   std::string describe() const;
@@ -56,7 +57,7 @@ class Ethdev {
   Pool receive_pool_;
   Pool send_pool_;
   ethernet::PortProperties properties_;
-  int interrupt_ = -1;
+  std::vector<int> interrupts_;
 };
 
 }  // namespace verbline::dpdk

@@ -18,14 +18,14 @@ constexpr Duration backlog_retry = 20us;
 // After this a full queue counts as a dead wire, and the transport's timers must see the loss.
 constexpr Duration stuck_limit = 100ms;
 constexpr Duration longest_nap = 1ms;
-// The pools are ours alone, and one thread at a time uses them, so one cache serves all threads.
-constexpr unsigned cache_lcore = 0;
 
 // Around calls into a driver. It finds the pool's cache by the thread's lcore id, which a program's
-// threads lack, and it may make system calls that are cancellation points.
+// threads lack, and it may make system calls that are cancellation points. The pools are ours
+// alone, and one thread at a time uses a queue, so the queue's number serves as that id.
 class DriverScope {
  public:
-  DriverScope() : lcore_(RTE_PER_LCORE(_lcore_id)), saved_(std::exchange(lcore_, cache_lcore)) {
+  explicit DriverScope(unsigned queue)
+      : lcore_(RTE_PER_LCORE(_lcore_id)), saved_(std::exchange(lcore_, queue)) {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   }
   DriverScope(const DriverScope&) = delete;
@@ -43,46 +43,46 @@ class DriverScope {
 
 }  // namespace
 
-EthdevPort::EthdevPort(PortParts parts, std::function<void(PortParts&)> close)
+EthdevPort::EthdevPort(std::shared_ptr<PortParts> parts, std::uint16_t queue)
     : parts_(std::move(parts)),
-      close_(std::move(close)),
+      queue_(queue),
+      memif_(parts_->memif.get()),
+      kernel_(parts_->kernel.empty() ? nullptr : &parts_->kernel[queue]),
+      interrupt_(parts_->device->interrupt(queue)),
       owner_(getpid()),
-      id_(parts_.device->id()),
-      send_pool_(parts_.device->send_pool()),
-      send_cache_(rte_mempool_default_cache(send_pool_, cache_lcore)) {}
+      id_(parts_->device->id()),
+      send_pool_(parts_->device->send_pool()),
+      send_cache_(rte_mempool_default_cache(send_pool_, queue)) {}
 
 EthdevPort::~EthdevPort() {
-  if (getpid() == owner_) {
-    const DriverScope scope;
-    rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
-    drop_backlog();
-    close_(parts_);
-  }
-  [[maybe_unused]] const auto abandoned =
-      std::pair(parts_.memif.release(), parts_.device.release());
+  if (getpid() != owner_) return;
+  const DriverScope scope(queue_);
+  rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
+  drop_backlog();
 }
 
 ethernet::PortState EthdevPort::state() {
   using enum ethernet::PortState;
-  if (parts_.memif) return parts_.memif->connected() ? up : alone;
-  const DriverScope scope;
-  return (parts_.kernel ? parts_.kernel->has_carrier() : parts_.device->has_link()) ? up : down;
+  if (memif_) return memif_->connected() ? up : alone;
+  const DriverScope scope(queue_);
+  return (kernel_ ? kernel_->has_carrier() : parts_->device->has_link()) ? up : down;
 }
 
 ethernet::PortDrops EthdevPort::take_drops() {
-  const DriverScope scope;
+  const DriverScope scope(queue_);
   rte_eth_stats statistics{};
-  if (parts_.kernel) drops_.receive_overflow += parts_.kernel->take_overflows();
-  if (!parts_.memif && rte_eth_stats_get(id_, &statistics) == 0 && statistics.imissed > missed_) {
+  if (kernel_) drops_.receive_overflow += kernel_->take_overflows();
+  if (!memif_ && queue_ == 0 && rte_eth_stats_get(id_, &statistics) == 0 &&
+      statistics.imissed > missed_) {
     drops_.receive_overflow += statistics.imissed - std::exchange(missed_, statistics.imissed);
   }
   return std::exchange(drops_, {});
 }
 
 void EthdevPort::accept_groups(std::span<const ethernet::Mac> groups) {
-  if (parts_.memif || groups.empty()) return;
-  const DriverScope scope;
-  if (parts_.kernel) return parts_.kernel->accept_multicast();
+  if (memif_ || groups.empty()) return;
+  const DriverScope scope(queue_);
+  if (kernel_) return kernel_->accept_multicast();
   std::vector<rte_ether_addr> list(groups.size());
   std::memcpy(list.data(), groups.data(), groups.size_bytes());
   if (rte_eth_dev_set_mc_addr_list(id_, list.data(), static_cast<std::uint32_t>(list.size())) == 0)
@@ -91,12 +91,12 @@ void EthdevPort::accept_groups(std::span<const ethernet::Mac> groups) {
 }
 
 std::span<const Bytes> EthdevPort::receive(Instant now) {
-  const DriverScope scope;
+  const DriverScope scope(queue_);
   last_now_ = now;
   if (received_count_ > 0)
     rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
   received_count_ = poll_queue();
-  if (parts_.device->interrupt() >= 0) update_interrupt(now);
+  if (interrupt_ >= 0) update_interrupt(now);
 
   for (std::size_t i = 0; i < received_count_; ++i) {
     rte_mbuf* const buffer = received_[i];
@@ -108,10 +108,10 @@ std::span<const Bytes> EthdevPort::receive(Instant now) {
 }
 
 std::size_t EthdevPort::poll_queue() {
-  if (parts_.memif && !parts_.memif->enter()) return 0;
-  const std::size_t count = rte_eth_rx_burst(id_, 0, received_.data(), Ethdev::burst_size);
-  if (parts_.memif) parts_.memif->leave();
-  if (parts_.memif && count == 0) parts_.memif->note_drained();
+  if (memif_ && !memif_->enter()) return 0;
+  const std::size_t count = rte_eth_rx_burst(id_, queue_, received_.data(), Ethdev::burst_size);
+  if (memif_) memif_->leave();
+  if (memif_ && count == 0) memif_->note_drained();
   return count;
 }
 
@@ -120,7 +120,7 @@ void EthdevPort::update_interrupt(Instant now) {
   if (received_count_ == 0 && std::exchange(interrupt_wanted_, false)) {
     const bool fired = take_interrupt();
     if (interrupt_armed_ && !fired) return;
-    interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, 0) == 0;
+    interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, queue_) == 0;
     // A frame that came just before raises none.
     received_count_ = poll_queue();
   }
@@ -128,12 +128,12 @@ void EthdevPort::update_interrupt(Instant now) {
   last_frame_ = now;
   if (!std::exchange(interrupt_armed_, false)) return;
   interrupt_works_ |= take_interrupt();
-  rte_eth_dev_rx_intr_disable(id_, 0);
+  rte_eth_dev_rx_intr_disable(id_, queue_);
 }
 
 bool EthdevPort::take_interrupt() const {
   std::uint64_t events = 0;
-  return read(parts_.device->interrupt(), &events, sizeof events) > 0;
+  return read(interrupt_, &events, sizeof events) > 0;
 }
 
 std::uint8_t* EthdevPort::append(std::size_t size) {
@@ -164,20 +164,21 @@ bool EthdevPort::flush(Instant now) {
   if (transmit()) return true;
   stuck_since_ = std::min(stuck_since_, now);
   if (now - stuck_since_ < stuck_limit) return false;
-  const DriverScope scope;
+  const DriverScope scope(queue_);
   drop_backlog();
   return true;
 }
 
 // Returns whether the backlog is gone.
 bool EthdevPort::transmit() {
-  if (parts_.memif && !parts_.memif->enter_patiently()) return false;
-  const DriverScope scope;
+  if (memif_ && !memif_->enter_patiently()) return false;
+  const DriverScope scope(queue_);
   const auto count = static_cast<std::uint16_t>(backlog_count_);
   // Some NICs want the checksum field in a form of their own.
-  if (std::exchange(needs_preparing_, false)) rte_eth_tx_prepare(id_, 0, backlog_.data(), count);
-  const std::size_t sent = rte_eth_tx_burst(id_, 0, backlog_.data(), count);
-  if (parts_.memif) parts_.memif->leave();
+  if (std::exchange(needs_preparing_, false))
+    rte_eth_tx_prepare(id_, queue_, backlog_.data(), count);
+  const std::size_t sent = rte_eth_tx_burst(id_, queue_, backlog_.data(), count);
+  if (memif_) memif_->leave();
 
   if (sent > 0) stuck_since_ = never;
   backlog_count_ -= sent;
@@ -190,12 +191,10 @@ void EthdevPort::drop_backlog() {
   rte_pktmbuf_free_bulk(backlog_.data(), static_cast<unsigned>(std::exchange(backlog_count_, 0)));
 }
 
-int EthdevPort::descriptor() const {
-  return parts_.kernel ? parts_.kernel->descriptor() : parts_.device->interrupt();
-}
+int EthdevPort::descriptor() const { return kernel_ ? kernel_->descriptor() : interrupt_; }
 
 Instant EthdevPort::deadline() const {
-  const bool has_interrupt = parts_.device->interrupt() >= 0;
+  const bool has_interrupt = interrupt_ >= 0;
   interrupt_wanted_ = true;
   if (has_interrupt && !interrupt_armed_) return last_now_;
   if (backlog_count_ > 0) return last_now_ + backlog_retry;

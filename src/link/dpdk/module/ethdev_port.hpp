@@ -1,9 +1,8 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
-#include <optional>
+#include <vector>
 
 #include "link/dpdk/module/ethdev.hpp"
 #include "link/dpdk/module/kernel_socket.hpp"
@@ -15,20 +14,20 @@ namespace verbline::dpdk {
 struct PortParts {
   std::unique_ptr<Ethdev> device;
   std::unique_ptr<MemifKeeper> memif;
-  std::optional<KernelSocket> kernel;
+  // One for each queue, or none.
+  std::vector<KernelSocket> kernel;
   std::vector<Descriptor> reservations;
 };
 
-// The data path of a DPDK port.
+// The data path of one pair of queues of a DPDK port.
 class EthdevPort final : public ethernet::Port {
  public:
-  // `close` takes the parts back at the end. In a forked child, whose copy of DPDK's memory is
-  // still the parent's, nothing is closed or freed.
-  EthdevPort(PortParts parts, std::function<void(PortParts&)> close);
+  // In a forked child, whose copy of DPDK's memory is still the parent's, it frees nothing.
+  EthdevPort(std::shared_ptr<PortParts> parts, std::uint16_t queue);
   ~EthdevPort() override;
 
   const ethernet::PortProperties& properties() const override {
-    return parts_.device->properties();
+    return parts_->device->properties();
   }
   ethernet::PortState state() override;
   ethernet::PortDrops take_drops() override;
@@ -49,8 +48,11 @@ class EthdevPort final : public ethernet::Port {
   bool transmit();
   void drop_backlog();
 
-  PortParts parts_;
-  std::function<void(PortParts&)> close_;
+  std::shared_ptr<PortParts> parts_;
+  std::uint16_t queue_;
+  MemifKeeper* memif_;
+  const KernelSocket* kernel_;
+  int interrupt_;
   pid_t owner_;
   std::uint16_t id_;
   rte_mempool* send_pool_;

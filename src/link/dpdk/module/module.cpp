@@ -43,14 +43,17 @@ PortParts open_parts(const PortPlan& plan) {
   auto idle = idle_memif_ports().extract(memif ? plan.devices.back() : "");
   parts.device = idle ? std::move(idle.mapped()) : Ethdev::open(plan);
 
-  int data_socket = -1;
+  std::vector<int> data_sockets;
   for (const int socket : list_driver_sockets()) {
     if (std::ranges::count(before, socket) > 0) continue;
     fcntl(socket, F_SETFD, FD_CLOEXEC);
-    if (data_socket < 0) data_socket = socket;
+    data_sockets.push_back(socket);
   }
   if (memif) parts.memif = std::make_unique<MemifKeeper>(*parts.device, plan);
-  if (!plan.interface.empty()) parts.kernel.emplace(plan.interface, data_socket);
+  // The driver opens them in the order of its queues.
+  std::ranges::sort(data_sockets);
+  data_sockets.resize(plan.interface.empty() ? 0 : parts.device->queue_count(), -1);
+  for (const int socket : data_sockets) parts.kernel.emplace_back(plan.interface, socket);
   return parts;
 }
 
@@ -70,7 +73,7 @@ void close_parts(void* argument) {
   parts.device.reset();
 }
 
-std::unique_ptr<ethernet::Port> open_port(PortRequest request) {
+Queues open_port(PortRequest request) {
   if (getpid() != first_process) {
     throw Failure(ENODEV,
                   "DPDK was started before fork() and cannot serve the child; open the "
@@ -85,18 +88,27 @@ std::unique_ptr<ethernet::Port> open_port(PortRequest request) {
   }
   request.log(parts.device->describe());
   parts.reservations = std::move(request.reservations);
-  const Instant limit = clock_now() + (parts.kernel ? kernel_carrier_limit : negotiation_limit);
+  const Instant limit =
+      clock_now() + (parts.kernel.empty() ? negotiation_limit : kernel_carrier_limit);
 
   auto close = [plan = request.plan, log = request.log,
-                run_aside = request.run_aside](PortParts& used) {
-    Closing closing{used, plan, log};
-    run_aside(close_parts, &closing);
+                run_aside = request.run_aside](PortParts* ending) {
+    const std::unique_ptr<PortParts> used(ending);
+    Closing closing{*used, plan, log};
+    if (getpid() == first_process) run_aside(close_parts, &closing);
+    // In a forked child they are still the parent's.
+    [[maybe_unused]] const auto abandoned =
+        std::pair(used->memif.release(), used->device.release());
   };
-  auto port = std::make_unique<EthdevPort>(std::move(parts), std::move(close));
-  while (port->state() == ethernet::PortState::down && clock_now() < limit) {
+  const std::shared_ptr<PortParts> shared(new PortParts(std::move(parts)), std::move(close));
+  Queues queues;
+  for (std::uint16_t queue = 0; queue < shared->device->queue_count(); ++queue) {
+    queues.push_back(std::make_unique<EthdevPort>(shared, queue));
+  }
+  while (queues.front()->state() == ethernet::PortState::down && clock_now() < limit) {
     std::this_thread::sleep_for(10ms);
   }
-  return port;
+  return queues;
 }
 
 }  // namespace
