@@ -20,6 +20,8 @@ namespace {
 
 constexpr std::uint16_t first_source_port = 0xc000;
 constexpr std::size_t send_burst = 64;
+// Choosing a path and taking a turn cost more than a packet does.
+constexpr std::size_t batch_bytes = 64 << 10;
 constexpr Duration port_check_period = 100ms;
 constexpr std::size_t udp_checksum_offset = 6;
 constexpr std::size_t max_frame_size = tagged_header_size + 2 * wire::max_payload_size;
@@ -59,6 +61,7 @@ class EthernetLink final : public Link {
     const PortProperties& offered = port_->properties();
     properties_ = {.name = name,
                    .receive_window_bytes = offered.receive_frames * payload_size_for(offered.mtu),
+                   .batch_bytes = batch_bytes,
                    .mtu = offered.mtu};
     state_ = port_->state();
     for (Mailbox block = 1; block <= qpn_block_count; ++block) {
