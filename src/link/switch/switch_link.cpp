@@ -38,6 +38,7 @@ class SwitchLink final : public Link {
     properties_ = {.name = "switch",
                    .path_count = std::clamp(welcome.path_count, 1U, 256U),
                    .receive_window_bytes = welcome.receive_window_bytes,
+                   .batch_bytes = 64 << 10,
                    .mtu = welcome.mtu};
   }
 
