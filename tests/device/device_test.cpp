@@ -45,6 +45,8 @@ TEST(Settings, OrdinaryVariationsAreAccepted) {
                                            {"MODE", " Standard\n"},
                                            {"CONGESTION", "DCQCN"},
                                            {"PEER_TIMEOUT", "30 s"},
+                                           {"PIN", "6, 1-3"},
+                                           {"BUSY_POLL", "Yes"},
                                            {"IMPAIR", "loss=50%"}});
   ASSERT_EQ(settings.addresses.size(), 3);
   EXPECT_EQ(settings.addresses[0].prefix_length, 24);
@@ -55,6 +57,8 @@ TEST(Settings, OrdinaryVariationsAreAccepted) {
   EXPECT_EQ(settings.mode, Settings::Mode::standard);
   EXPECT_EQ(settings.congestion, Congestion::dcqcn);
   EXPECT_EQ(settings.peer_timeout, 30s);
+  EXPECT_EQ(settings.pinned_cores, (std::vector<unsigned>{6, 1, 2, 3}));
+  EXPECT_TRUE(settings.busy_poll);
   EXPECT_EQ(settings.impairment.loss, 0.5);
 }
 
@@ -69,6 +73,9 @@ TEST(Settings, ABadValueNamesItsVariableAndARemedy) {
                                    {"ADDR", "["},
                                    {"GATEWAY", "10.0.0.1,10.0.0.2"},
                                    {"VLAN", "4095"},
+                                   {"ENGINES", "0"},
+                                   {"PIN", "3-1"},
+                                   {"PIN", "-1"},
                                    {"MTU", "99999999999"},
                                    {"PEER_TIMEOUT", "-1"},
                                    {"IMPAIR", "loss=200%"},

@@ -83,7 +83,9 @@ struct Arrival : InPacket {
 // A UDP link that listens on one address and owns one block.
 struct Member {
   explicit Member(const char* local, const UdpOptions& options = {})
-      : link(open_udp_link(options)), block(link->claim_qpn_block()) {
+      : Member(open_udp_link(options), local) {}
+  Member(std::unique_ptr<Link> opened, const char* local)
+      : link(std::move(opened)), block(link->claim_qpn_block()) {
     link->listen(address(local));
   }
 

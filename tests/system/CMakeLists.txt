@@ -1,3 +1,4 @@
 verbline_script_test(stock_programs stock_programs_test.sh)
 verbline_script_test(hosts hosts_test.sh)
 verbline_script_test(python_suite python_suite_test.sh)
+verbline_script_test(engines_programs engines_test.sh)
