@@ -29,6 +29,15 @@ std::size_t room_in(const RingWriter& writer) {
                                writer.free_slots() / 4);
 }
 
+void flatten_large(const OutPacket& packet, BulkCopier& copier, std::uint8_t* to) {
+  to = std::copy_n(packet.header.data(), packet.header_size, to);
+  for (const Bytes piece : packet.payload) {
+    copier.copy(piece, to);
+    to += piece.size();
+  }
+  std::fill_n(to, wire::padding_for(packet.payload_size), 0);
+}
+
 }  // namespace
 
 void Sender::survey_host() {
@@ -116,7 +125,11 @@ void Sender::send(Way& way, std::span<const OutPacket> packets, Instant now) {
       counters_.add(LinkCounter::drop_send_overflow);
       continue;
     }
-    flatten(packet, to);
+    if (packet.payload_size < BulkCopier::least_size) {
+      flatten(packet, to);
+    } else {
+      flatten_large(packet, way.copier, to);
+    }
     writer.commit(note_of(packet.route));
     counters_.add(LinkCounter::packets_sent);
     counters_.add(LinkCounter::same_host_packets);

@@ -8,6 +8,7 @@
 
 #include "link/link.hpp"
 #include "link/local_ipc.hpp"
+#include "link/shm/bulk_copier.hpp"
 #include "link/shm/channel.hpp"
 
 namespace verbline::shm {
@@ -22,6 +23,7 @@ class Sender {
     Descriptor socket;
     Mapping<Channel> channel;
     std::unique_ptr<RingWriter> writer;
+    BulkCopier copier;
     Instant next_attempt{};
     // When its ring was last seen to be roomy, or its reader to move.
     Instant last_moved{};
