@@ -6,6 +6,7 @@ option(VERBLINE_BUILD_TESTS "Build the tests, if GoogleTest is installed" ${PROJ
 option(VERBLINE_BUILD_BENCHMARKS "Build bench/" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_BUILD_EXAMPLES "Build examples/" ${PROJECT_IS_TOP_LEVEL})
 option(VERBLINE_WITH_DPDK "Build the DPDK link, if DPDK is installed" ON)
+option(VERBLINE_LTO "Optimise the data path across its source files (GCC)" ON)
 option(VERBLINE_WERROR "Treat compiler warnings as errors" OFF)
 set(VERBLINE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

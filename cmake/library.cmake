@@ -12,3 +12,4 @@ set_target_properties(verbline PROPERTIES VERSION ${PROJECT_VERSION}
 verbline_limit_exports(verbline ${PROJECT_SOURCE_DIR}/src/libverbline.map)
 # Calls between our own exported functions stay direct.
 target_link_options(verbline PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(verbline PROPERTIES VERBLINE_LINKS_AS_ONE ON)

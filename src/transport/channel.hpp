@@ -26,15 +26,24 @@ class TurnBudget {
   TurnBudget(const Peer& peer, const Outbox& outbox) : limit_(peer.turn_bytes()), outbox_(outbox) {}
 
   // True if there is room for another packet like this one.
-  bool spend(std::size_t payload_size) {
-    const std::size_t share = std::max({payload_size, limit_ / max_packets, std::size_t{1}});
-    spent_ += share;
+  bool spend(std::size_t payload_size, std::size_t packets = 1) {
+    const std::size_t share = share_of(payload_size);
+    spent_ += packets * share;
     return spent_ + share <= limit_ && outbox_.data_room() > 0;
+  }
+
+  // After spend() has found room: how many more packets of that size fit, beside one to end with.
+  std::size_t spare(std::size_t payload_size) const {
+    return std::min((limit_ - spent_) / share_of(payload_size), outbox_.data_room()) - 1;
   }
 
  private:
   // What one segmented send can carry.
   static constexpr std::size_t max_packets = 64;
+
+  std::size_t share_of(std::size_t payload_size) const {
+    return std::max(payload_size, limit_ / max_packets + (limit_ < max_packets ? 1 : 0));
+  }
 
   std::size_t limit_;
   std::size_t spent_ = 0;

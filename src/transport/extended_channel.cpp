@@ -7,7 +7,7 @@ namespace {
 
 // Responses to a peer that has gone are given up after this many. Requests have retry_cnt.
 constexpr unsigned max_probes_for_responses = 32;
-constexpr std::size_t max_bytes_per_ack = 256 * 1024;
+constexpr std::size_t max_bytes_per_ack = 512 * 1024;
 
 std::shared_ptr<Peer> peer_of(const Endpoint& endpoint, const Terms& terms) {
   const PeerKey key{.local = endpoint.route.source,
@@ -147,13 +147,47 @@ void ExtendedChannel::take_turn(Lane /*lane*/) {
     const std::size_t payload_size = send_frame(sequence, route, header);
     sender_.on_sent(sequence, route.path, window_cost(payload_size));
     sent += window_cost(payload_size);
-    next = budget.spend(payload_size) ? next_frame() : std::nullopt;
+    if (!budget.spend(payload_size)) {
+      next.reset();
+      continue;
+    }
+    if (payload_size == endpoint_.mtu) {
+      const std::size_t repeats = repeat_middle_packet(budget.spare(payload_size), route.path);
+      budget.spend(payload_size, repeats);
+      sent += repeats * window_cost(payload_size);
+      packets += repeats;
+      sequence += repeats;
+    }
+    next = next_frame();
   }
   sender_.end_turn(sequence);
   peer_->paths().on_sent(route.path, packets);
   peer_->on_sent(sent);
   if (wants_ack_after(sent)) wire::request_ack(outbox.packets().back().header.data());
   if (!ack_must_stand_alone_ && !receiver_.has_report()) on_ack_sent();
+}
+
+// Most packets of a long message are the one before, moved on. Its key has just been checked.
+std::size_t ExtendedChannel::repeat_middle_packet(std::size_t most, std::uint8_t path) {
+  if (resending_ || responded_last_ || responder_.has_response()) return 0;
+  const std::size_t count =
+      std::min({most, sender_.room(), std::size_t{requester_.middle_packets_ahead()}});
+  if (count < 2) return 0;
+  Outbox& outbox = endpoint_.environment.outbox;
+  const OutPacket& model = outbox.packets().back();
+  const std::size_t size = model.payload_size;
+  const RequestRef run = requester_.take(count * size);
+  endpoint_.environment.counters.add(Counter::request_packets, count - 1);
+  for (std::uint32_t step = 1; step <= count; ++step) {
+    const std::uint64_t sequence = sender_.add(RequestRef{run.index, run.offset + step - 1});
+    sender_.on_sent(sequence, path, window_cost(size));
+    OutPacket& out = outbox.add(model.route, {model.payload[0].data() + step * size, size});
+    out.header = model.header;
+    out.header_size = model.header_size;
+    wire::advance_data_frame(out.header.data(), step);
+    endpoint_.count_sent(out);
+  }
+  return count;
 }
 
 // An acknowledgement costs both ends as much as several full packets, so a stream that is sure to

@@ -37,6 +37,8 @@ class ExtendedChannel final : public Channel {
   std::optional<std::uint64_t> next_frame();
   // Returns the size of its payload.
   std::size_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
+  // Returns how many it has sent.
+  std::size_t repeat_middle_packet(std::size_t most, std::uint8_t path);
   bool wants_ack_after(std::size_t sent);
   std::uint8_t choose_path();
   wire::FrameHeader frame_header() const;

@@ -27,7 +27,8 @@ class FrameSender {
 
   bool idle() const { return frames_.empty(); }
   bool has_lost() const { return lost_count_ > 0; }
-  bool has_room() const { return frames_.size() < window_; }
+  std::size_t room() const { return window_ - frames_.size(); }
+  bool has_room() const { return room() > 0; }
   // While the peer's queue pair is silent it sends nothing, and gives up its share of the window.
   bool stalled() const { return unanswered_probes_ >= probes_until_stall; }
 

@@ -32,7 +32,9 @@ Peer::Peer(Environment& environment, const PeerKey& key, std::size_t max_window)
       round_trip_(environment.link.host_jitter),
       controller_(make_controller(algorithm_for(environment.config.congestion, key.extended),
                                   round_trip_, max_window)),
-      paths_(environment.link.path_count, environment.entropy.next()) {}
+      paths_(environment.link.path_count, environment.entropy.next()) {
+  update_window();
+}
 
 Peer::~Peer() { environment_.peers.erase(key_); }
 
@@ -55,6 +57,7 @@ Peer::Turn Peer::next_turn() {
   if (environment_.now >= next_shortcut_check_) {
     next_shortcut_check_ = environment_.now + shortcut_check_interval;
     shortcut_ = environment_.find_shortcut(key_);
+    update_window();
   }
   const Lane other = last_lane_ == Lane::windowed ? Lane::unwindowed : Lane::windowed;
   for (const Lane lane : {other, last_lane_}) {
@@ -65,11 +68,17 @@ Peer::Turn Peer::next_turn() {
   return {};
 }
 
-std::size_t Peer::turn_bytes() const {
-  if (has_shortcut()) return shortcut_.window_bytes / shortcut_turns_per_window;
+void Peer::update_window() {
+  window_ = has_shortcut() ? shortcut_.window_bytes : controller_->window();
   const std::size_t batch = environment_.link.batch_bytes;
-  if (key_.extended) return std::min(batch, window() / extended_turns_per_window);
-  return std::min(std::max(batch, least_standard_turn), window() / standard_turns_per_window);
+  if (has_shortcut()) {
+    turn_bytes_ = window_ / shortcut_turns_per_window;
+  } else if (key_.extended) {
+    turn_bytes_ = std::min(batch, window_ / extended_turns_per_window);
+  } else {
+    turn_bytes_ =
+        std::min(std::max(batch, least_standard_turn), window_ / standard_turns_per_window);
+  }
 }
 
 void Peer::reschedule() {
@@ -89,6 +98,7 @@ void Peer::charge(std::size_t& charged, std::size_t in_flight) {
 }
 
 void Peer::on_sent(std::size_t bytes) {
+  environment_.unsent_cost -= std::min(environment_.unsent_cost, bytes);
   if (has_shortcut()) return;
   const Instant now = environment_.now;
   const Duration gap = controller_->on_sent(bytes, !window_open(), now);
@@ -99,8 +109,16 @@ void Peer::on_sent(std::size_t bytes) {
 
 void Peer::on_feedback(const Feedback& feedback) {
   if (feedback.round_trip) round_trip_.add(*feedback.round_trip, environment_.now);
-  if (!has_shortcut()) controller_->on_feedback(feedback, environment_.now);
+  if (!has_shortcut()) {
+    controller_->on_feedback(feedback, environment_.now);
+    update_window();
+  }
   reschedule();
+}
+
+void Peer::on_notification() {
+  controller_->on_notification(environment_.now);
+  update_window();
 }
 
 }  // namespace verbline

@@ -39,9 +39,7 @@ class Peer final : private Timer {
   const PeerKey& key() const { return key_; }
   const RoundTrip& round_trip() const { return round_trip_; }
   PathSet& paths() { return paths_; }
-  std::size_t window() const {
-    return has_shortcut() ? shortcut_.window_bytes : controller_->window();
-  }
+  std::size_t window() const { return window_; }
   // Then there is one path, and no congestion to control.
   bool has_shortcut() const { return shortcut_.window_bytes != 0; }
   std::size_t large_payload_size() const { return shortcut_.large_payload_size; }
@@ -55,7 +53,7 @@ class Peer final : private Timer {
   // Takes the next queue pair that may send off its list.
   Turn next_turn();
   // A turn sends one packet, and more while they fit in this many bytes.
-  std::size_t turn_bytes() const;
+  std::size_t turn_bytes() const { return turn_bytes_; }
   // Whether the queue pair that has the turn would get the next one at once.
   bool is_uncontended() const {
     return window_open() && waiting_[static_cast<std::size_t>(Lane::windowed)].empty();
@@ -67,13 +65,14 @@ class Peer final : private Timer {
   void charge(std::size_t& charged, std::size_t in_flight);
   void on_sent(std::size_t bytes);
   void on_feedback(const Feedback& feedback);
-  void on_notification() { controller_->on_notification(environment_.now); }
+  void on_notification();
   void pause(Duration span) { next_send_ = environment_.now + span; }
 
  private:
   void on_timer(Instant /*now*/) override { reschedule(); }
   bool window_open() const { return in_flight_ == 0 || in_flight_ + turn_bytes() < window(); }
   bool may_send(Lane lane) const;
+  void update_window();
 
   Environment& environment_;
   PeerKey key_;
@@ -82,6 +81,9 @@ class Peer final : private Timer {
   PathSet paths_;
   Shortcut shortcut_;
   Instant next_shortcut_check_;
+  // Asked for at every packet, and changed only by feedback.
+  std::size_t window_ = 0;
+  std::size_t turn_bytes_ = 0;
   std::size_t in_flight_ = 0;
   Instant next_send_;
   std::array<IntrusiveList<QueuePair>, 2> waiting_;

@@ -173,6 +173,14 @@ RequestRef Requester::take(std::size_t large_size) {
   return ref;
 }
 
+std::uint32_t Requester::middle_packets_ahead() const {
+  if (next_index_ == queue_.end_index() || cautious_) return 0;
+  const SendRequest& request = queue_[next_index_];
+  const bool in_middle = next_psn_ >= request.first_psn + 2 && request.segment_count == 1 &&
+                         !request.awaits_data() && request.status == IBV_WC_SUCCESS;
+  return in_middle ? static_cast<std::uint32_t>(request.end_psn() - next_psn_ - 1) : 0;
+}
+
 bool Requester::cut(RequestRef ref, RequestPacket& packet) {
   if (ref.index < queue_.begin_index()) return false;
   SendRequest& request = queue_[ref.index];

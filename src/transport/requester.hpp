@@ -37,6 +37,9 @@ class Requester {
   // After prepare(): the next packet, which now counts as sent. Of a SEND or WRITE, it is as many
   // packets as fit `large_size` bytes.
   RequestRef take(std::size_t large_size = 0);
+  // How many of the next packets differ from the one just taken only in their PSN and in a payload
+  // that lies right after the last.
+  std::uint32_t middle_packets_ahead() const;
   const SendRequest& request(RequestRef ref) const { return queue_[ref.index]; }
   // False if the request has completed or failed since it was taken, or fails now.
   [[nodiscard]] bool cut(RequestRef ref, RequestPacket& packet);

@@ -126,6 +126,13 @@ std::size_t write_data_frame(const FrameHeader& header, const Headers& inner,
   return body_offset + filler + write_extensions(inner, to + body_offset + filler);
 }
 
+void advance_data_frame(std::uint8_t* frame, std::uint32_t steps) {
+  std::uint8_t* const psn = frame + bth_size - 3;
+  std::uint8_t* const sequence = frame + bth_size + 4;
+  store_big_endian<3>(psn, load_big_endian<std::uint32_t, 3>(psn) + steps);
+  store_big_endian<4>(sequence, load_big_endian<std::uint32_t>(sequence) + steps);
+}
+
 std::size_t write_ack_frame(const FrameHeader& header, const AckBody& body,
                             std::uint32_t destination_qpn, bool probe, std::uint8_t* to) {
   write_base({.opcode = ack_frame_opcode, .ack_request = probe, .destination_qpn = destination_qpn},

@@ -70,6 +70,8 @@ void select_piece(const Frame& frame, std::size_t offset, Packet& piece);
 // Writes the headers of a data frame around `inner`, and returns their size.
 std::size_t write_data_frame(const FrameHeader& header, const Headers& inner,
                              std::size_t payload_size, std::uint8_t* to);
+// Adds to the sequence number and the PSN of a data frame that has been written.
+void advance_data_frame(std::uint8_t* frame, std::uint32_t steps);
 // Writes all that comes before the marks and the bitmap, and returns its size.
 std::size_t write_ack_frame(const FrameHeader& header, const AckBody& body,
                             std::uint32_t destination_qpn, bool probe, std::uint8_t* to);
