@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import secrets
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -54,6 +55,7 @@ class Perftest:
 
     link: str = "udp"
     mode: str = "auto"
+    encrypted: bool = False
 
     def start(self, rig: Rig, *command: str) -> contextlib.AbstractContextManager[Pair]:
         hosts = (SERVER, SERVER if self.link == "host" else CLIENT)
@@ -63,6 +65,11 @@ class Perftest:
         else:
             links = [["--link", "udp" if self.link == "udp" else "auto", "--addr", ADDRESS[host]]
                      for host in hosts]
+        if self.encrypted:
+            key = rig.folder / "bench.key"
+            key.touch(mode=0o600)
+            key.write_text(secrets.token_hex(32))
+            links = [[*link, "--key-file", str(key)] for link in links]
         server, client = ([str(rig.build / "bin/verbline"), "run", "--mode", self.mode, *link,
                            "--", *command, "-F"] for link in links)
         return meeting(rig, server, [*client, ADDRESS[SERVER]], hosts[1])

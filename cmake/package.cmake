@@ -19,6 +19,6 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers
                                        ${PROJECT_BINARY_DIR}/debian/shlibs)
 # The public headers include <infiniband/verbs.h>.
 set(CPACK_DEBIAN_PACKAGE_DEPENDS libibverbs-dev)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers, libssl3")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "perftest, ibverbs-utils, dpdk, wireshark")
 include(CPack)

@@ -43,6 +43,9 @@ struct DeviceOptions {
   std::uint8_t port = 0;
   // By default the first RoCE v2 address, IPv4 before IPv6.
   std::optional<unsigned> gid_index{};
+  // From `verbline keygen`: encrypts all of this process's traffic, and hides real NICs from it.
+  // It must be given before the soft device first opens, and then holds for good.
+  std::string key_file{};
 };
 
 // One port of an RDMA device, with a protection domain. Safe to share between threads.

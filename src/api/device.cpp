@@ -4,6 +4,7 @@
 
 #include "api/resolve.hpp"
 #include "api/state.hpp"
+#include "device/process_key.hpp"
 
 namespace verbline::inline v1 {
 namespace detail {
@@ -18,6 +19,19 @@ struct Choice {
   std::optional<unsigned> gid_index;
   std::optional<ibv_gid> gid;
 };
+
+void use_key(const DeviceOptions& options) {
+  const Owned<ibv_device*, verbs::free_device_list> list(verbs::get_device_list(nullptr));
+  for (ibv_device** native = list.get(); native != nullptr && *native != nullptr; ++native) {
+    if (verbs::is_soft(*native) || options.name != verbs::get_device_name(*native)) continue;
+    throw Error(std::errc::operation_not_supported,
+                fmt::format("{} is a real NIC, which cannot encrypt", options.name),
+                "leave out its name, or the key file");
+  }
+  attempt("use a key", see_info, [&] {
+    return verbs::guarded("Device::open", [&] { require_key_file(options.key_file); });
+  });
+}
 
 Choice choose(const DeviceOptions& options) {
   Choice choice{options.name, options.port, options.gid_index};
@@ -132,6 +146,7 @@ SharedDevice open_first(const Choice& choice) {
 }  // namespace detail
 
 Device Device::open(const DeviceOptions& options) {
+  if (!options.key_file.empty()) detail::use_key(options);
   return Device(detail::open_first(detail::choose(options)));
 }
 

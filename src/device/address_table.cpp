@@ -8,7 +8,7 @@
 #include "base/clock.hpp"
 #include "base/failure.hpp"
 #include "device/host_network.hpp"
-#include "wire/headers.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline {
 namespace {
@@ -59,7 +59,9 @@ std::uint32_t LocalAddress::path_mtu() const {
 }
 
 AddressTable::AddressTable(const Settings& settings, std::size_t link_mtu)
-    : chosen_(settings.addresses), follows_host_(link_mtu == 0) {
+    : chosen_(settings.addresses),
+      follows_host_(link_mtu == 0),
+      link_overhead_(settings.key_file.empty() ? 0 : wire::sealing_overhead) {
   std::vector<LocalAddress> current;
   if (follows_host_) {
     current = host_entries_for(chosen_);
@@ -143,6 +145,7 @@ void AddressTable::read_host(Duration unless_newer_than) {
 }
 
 void AddressTable::update(std::vector<LocalAddress> current) {
+  for (auto& entry : current) entry.mtu -= std::min(entry.mtu, link_overhead_);
   std::vector<LocalAddress> next;
   const auto is_taken = [&](const auto& field, const auto& value) {
     return std::ranges::count(next, value, field) > 0;

@@ -20,7 +20,7 @@ struct LocalAddress {
   // Zero and empty on a link that bypasses the kernel's interfaces.
   unsigned interface_index = 0;
   std::string interface_name;
-  // The IP MTU.
+  // The IP MTU, less what encryption takes.
   std::size_t mtu = 0;
   bool running = true;
   // Its place in the table, which it keeps for as long as it exists.
@@ -59,6 +59,7 @@ class AddressTable {
 
   const std::vector<InterfaceAddress> chosen_;
   const bool follows_host_;
+  const std::size_t link_overhead_;
   std::mutex mutex_;
   std::vector<LocalAddress> entries_;
   Instant read_at_{};

@@ -6,14 +6,17 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
+#include <filesystem>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"
+#include "device/process_key.hpp"
 #include "device/statistics_report.hpp"
 #include "device/statistics_socket.hpp"
+#include "link/encryption/key_file.hpp"
 
 namespace verbline {
 namespace {
@@ -82,6 +85,19 @@ Device& Device::acquire() {
     throw SetupFailure(failure);
   }
   return *started;
+}
+
+void require_key_file(const std::string& path) {
+  const std::string wanted = absolute_path(path);
+  encryption::read_key_file(wanted);
+  const std::lock_guard starting(start_mutex);
+  const Device* device = started;
+  if (device == nullptr) return override_key_file(wanted);
+  const std::string& used = device->settings().key_file;
+  if (std::error_code ignored; std::filesystem::equivalent(used, wanted, ignored)) return;
+  throw Failure(EBUSY,
+                "the soft device is open already, {}; give the key file to the first that opens it",
+                used.empty() ? "with no key" : "with the keys of " + used);
 }
 
 std::vector<LocalAddress> Device::planned_addresses() {

@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "base/clock.hpp"
 #include "link/capture.hpp"
 #include "link/dpdk/dpdk_link.hpp"
+#include "link/encryption/encrypted_link.hpp"
 #include "link/impairment.hpp"
 #include "link/shm/same_host_link.hpp"
 #include "link/switch/switch_link.hpp"
@@ -43,6 +45,8 @@ Links open_links(Settings& settings) {
   for (auto& link : links) {
     if (!settings.pcap_path.empty()) link = capture(std::move(link), settings.pcap_path);
     link = impair(std::move(link), settings.impairment);
+    // Outermost, so that the capture and the faults are those of the wire.
+    if (!settings.key_file.empty()) link = encrypt(std::move(link), settings.key_file, clock_now());
   }
   return links;
 }

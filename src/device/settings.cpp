@@ -1,12 +1,15 @@
 #include "device/settings.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cctype>
 #include <cerrno>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
 #include <initializer_list>
 #include <utility>
@@ -180,6 +183,12 @@ void parse_busy_poll(std::string_view text, Settings& settings) {
                                                  {"0", false}});
 }
 
+constinit std::atomic<const std::string*> key_file_override{nullptr};
+
+constexpr SettingInfo key_file_setting{
+    "key-file", "FILE", "Encrypt all traffic with this file's keys (see 'verbline keygen')",
+    [](std::string_view text, Settings& settings) { settings.key_file = absolute_path(text); }};
+
 constexpr SettingInfo devices_setting{
     "devices", "all|real|soft", "Which devices programs see (all: real NICs first)", parse_devices};
 
@@ -201,6 +210,7 @@ constexpr auto table = std::to_array<SettingInfo>({
     {"engines", "COUNT", "Engines, each with a lock and a thread (default: 1)", parse_engines},
     {"pin", "CORE,...", "The cores of the engines' threads, such as 2,4-7", parse_cores},
     {"busy-poll", "on|off", "on: the engines' threads never sleep", parse_busy_poll},
+    key_file_setting,
     {"impair", "FAULT,...", "Faults for sent packets, such as loss=1%,delay=2ms",
      [](std::string_view text, Settings& settings) {
        settings.impairment = Impairment::parse(text);
@@ -221,7 +231,15 @@ void read_variable(const SettingInfo& setting, Settings& settings) {
   }
 }
 
+bool has_key() {
+  const char* value = secure_getenv(key_file_setting.variable().c_str());
+  return key_file_override != nullptr || (value != nullptr && !trimmed(value).empty());
+}
+
 void check_combination(const Settings& settings) {
+  if (!settings.key_file.empty() && settings.devices == Settings::Devices::real) {
+    throw Failure(EINVAL, "a real NIC cannot encrypt; drop --devices real, or --key-file");
+  }
   const bool udp = settings.link == Settings::LinkKind::udp;
   if (udp + settings.uses_dpdk() + settings.uses_switch() > 1) {
     throw Failure(EINVAL,
@@ -263,11 +281,25 @@ std::span<const SettingInfo> all_settings() { return table; }
 Settings Settings::from_environment() {
   Settings settings;
   for (const auto& setting : table) read_variable(setting, settings);
+  if (const std::string* path = key_file_override) settings.key_file = *path;
   check_combination(settings);
   return settings;
 }
 
+std::string absolute_path(std::string_view path) {
+  if (path.starts_with('/')) return std::string(path);
+  std::array<char, PATH_MAX> folder{};
+  if (getcwd(folder.data(), folder.size()) == nullptr) {
+    throw Failure(errno, "the current folder is gone; give the whole path of '{}'", path);
+  }
+  return fmt::format("{}/{}", folder.data(), path);
+}
+
+// The old one is kept, since other threads may be reading it.
+void override_key_file(const std::string& path) { key_file_override = new std::string(path); }
+
 Settings::Devices chosen_devices() {
+  if (has_key()) return Settings::Devices::soft;
   try {
     Settings settings;
     read_variable(devices_setting, settings);

@@ -39,13 +39,15 @@ struct Settings {
   bool busy_poll = false;
   Impairment impairment;
   std::string pcap_path;
+  // An absolute path, or empty for no encryption.
+  std::string key_file;
   log::Level log_level = log::Level::error;
   Devices devices = Devices::all;
 
   bool uses_dpdk() const { return link == LinkKind::dpdk || !dpdk_arguments.empty(); }
   bool uses_switch() const { return link == LinkKind::via_switch || !switch_name.empty(); }
   bool uses_same_host() const {
-    return link == LinkKind::automatic && !uses_dpdk() && !uses_switch();
+    return link == LinkKind::automatic && !uses_dpdk() && !uses_switch() && key_file.empty();
   }
 
   // Reads every VERBLINE_* variable; an empty one is unset. Throws Failure on a bad value, and on
@@ -67,7 +69,12 @@ struct SettingInfo {
 
 std::span<const SettingInfo> all_settings();
 
-// Settings::devices alone, which holds even while another setting is bad.
+// From the current folder, which the program may leave. Links are kept: they may be moved on.
+std::string absolute_path(std::string_view path);
+// Takes the place of VERBLINE_KEY_FILE from now on.
+void override_key_file(const std::string& path);
+
+// Settings::devices alone, which holds even while another setting is bad. A key hides real devices.
 Settings::Devices chosen_devices();
 
 }  // namespace verbline

@@ -5,4 +5,5 @@ verbline_layer(link
           udp/source.cpp udp/steering.cpp udp/steering_program.cpp udp/system.cpp udp/udp_link.cpp
   DEPENDS verbline_wire)
 add_subdirectory(dpdk)
+add_subdirectory(encryption)
 add_subdirectory(switch)

@@ -184,7 +184,10 @@ Twin make_bound_endpoint(const Id& id, const SocketAddress& local) {
 
 }  // namespace
 
-bool has_real_devices() { return system_channel() != nullptr; }
+// A key that the program sets later hides them too.
+bool has_real_devices() {
+  return system_channel() != nullptr && chosen_devices() != Settings::Devices::soft;
+}
 
 bool real_device_owns(const SocketAddress& local) {
   if (!local.is_ip()) return true;

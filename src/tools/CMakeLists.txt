@@ -16,6 +16,7 @@ set_source_files_properties(info.cpp perf/report.cpp sim.cpp sim/report.cpp stat
 add_executable(verbline_tool
   command.cpp
   info.cpp
+  keygen.cpp
   main.cpp
   perf.cpp
   run.cpp

@@ -10,5 +10,6 @@ int main(int argc, char** argv) {
     declare_stat(program);
     declare_sim(program);
     declare_switch(program);
+    declare_keygen(program);
   });
 }

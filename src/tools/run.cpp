@@ -13,6 +13,7 @@
 #include "base/failure.hpp"
 #include "device/settings.hpp"
 #include "link/capture.hpp"
+#include "link/encryption/key_file.hpp"
 #include "tools/subcommands.hpp"
 
 namespace verbline::tools {
@@ -70,12 +71,21 @@ void prepare_capture(const std::string& path) {
   if (!path.starts_with('/')) setenv("VERBLINE_PCAP", (resolved(".") + "/" + path).c_str(), 1);
 }
 
+// Checked here, so that the program does not get halfway first.
+void prepare_key(const std::string& path) {
+  if (path.empty()) return;
+  encryption::read_key_file(path);
+  setenv("VERBLINE_KEY_FILE", path.c_str(), 1);
+}
+
 int run(std::vector<std::string>& words) {
   if (words.empty()) {
     return complain(usage_status, "no command is given; try 'verbline run -- ibv_devinfo'");
   }
   try {
-    prepare_capture(Settings::from_environment().pcap_path);
+    const Settings settings = Settings::from_environment();
+    prepare_key(settings.key_file);
+    prepare_capture(settings.pcap_path);
   } catch (const Failure& failure) {
     return complain(usage_status, failure.what());
   }

@@ -1,8 +1,10 @@
 #include "device/settings.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdlib>
 
+#include "base/failure.hpp"
 #include "tools/subcommands.hpp"
 
 namespace verbline::tools {
@@ -17,6 +19,10 @@ void declare_settings(Command command, std::initializer_list<std::string_view> o
                    std::string(setting.help), [&setting](const std::string& text) {
                      Settings checked;
                      setting.parse(text, checked);
+                     // As from an unset shell variable, which must not mean "in the clear".
+                     if (setting.name == "key-file" && checked.key_file.empty()) {
+                       throw Failure(EINVAL, "no file is named; give one, or leave the option out");
+                     }
                      setenv(setting.variable().c_str(), text.c_str(), 1);
                    });
   }

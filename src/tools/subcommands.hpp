@@ -14,6 +14,7 @@ void declare_info(Command program);
 void declare_stat(Command program);
 void declare_sim(Command program);
 void declare_switch(Command program);
+void declare_keygen(Command program);
 
 // Adds an option for each setting, or for those in `only`. Each is checked and put in the
 // environment, where the soft device of this process or of a child finds it.

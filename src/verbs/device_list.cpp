@@ -37,7 +37,8 @@ constinit SoftDevice soft_device = describe_soft_device();
 ibv_device** list_devices(int* count, bool with_soft) {
   const auto chosen = chosen_devices();
   int size = 0;
-  ibv_device** real = chosen == Settings::Devices::soft
+  // Some of DPDK's drivers reach their NIC through verbs, though the program may not.
+  ibv_device** real = chosen == Settings::Devices::soft && !is_starting_dpdk()
                           ? nullptr
                           : system_verb<"ibv_get_device_list", ibv_device**>(&size);
   if (!real) size = 0;

@@ -1,1 +1,2 @@
-verbline_layer(wire SOURCES address.cpp crc32.cpp cm_message.cpp frame.cpp headers.cpp offer.cpp icrc.cpp DEPENDS verbline_base PkgConfig::ISAL)
+verbline_layer(wire SOURCES address.cpp crc32.cpp cm_message.cpp frame.cpp headers.cpp icrc.cpp
+  offer.cpp sealed.cpp DEPENDS verbline_base PkgConfig::ISAL)

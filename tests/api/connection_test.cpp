@@ -2,6 +2,7 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <fstream>
 #include <future>
 
 #include "api/fixture.hpp"
@@ -116,6 +117,35 @@ TEST_F(Connections, LeaveNoDescriptorsBehind) {
   for (int i = 0; i < cycles; ++i) cycle();
   // The soft device opens a socket for each path that it comes to use, and keeps it.
   EXPECT_LT(open_descriptors() - before, cycles);
+}
+
+// Returns 0 if all holds. A key is the whole process's, so this needs a child of its own.
+int connect_with_a_key(const std::string& key_file, const std::string& capture) {
+  setenv("VERBLINE_ADDR", "127.5.0.2", 1);
+  setenv("VERBLINE_PCAP", capture.c_str(), 1);
+  const Device device = Device::open({.toward = "127.5.0.2", .key_file = key_file});
+  Device::open({.key_file = key_file});
+  Pair pair(device);
+  const Region<char> text(device, 100, Access::remote_write);
+  std::ranges::fill(text, 'x');
+  if (outcome(pair.near, Write{.from = text, .to = text.remote()}) != Status::success) return 1;
+  std::ifstream file(capture);
+  const std::string seen(std::istreambuf_iterator<char>(file), {});
+  return seen.size() > 200 && seen.find("xxxxxxxx") == std::string::npos ? 0 : 2;
+}
+
+TEST_F(Connections, AKeyMustComeFirstAndThenHidesTheData) {
+  std::string key_file = testing::TempDir() + "verbline-key-XXXXXX";
+  close(mkstemp(key_file.data()));
+  const std::string capture = key_file + ".pcap";
+  const auto open = [&] { Device::open({.name = device.name(), .key_file = key_file}); };
+  EXPECT_TRUE(refused(open, device.is_soft() ? "holds no key" : "real NIC"));
+  std::ofstream(key_file) << std::string(64, '5');
+  if (device.is_soft()) {
+    EXPECT_TRUE(refused(open, "open already, with no key"));
+    EXPECT_EXIT(_exit(connect_with_a_key(key_file, capture)), testing::ExitedWithCode(0), "");
+  }
+  for (const std::string& path : {key_file, capture}) unlink(path.c_str());
 }
 
 }  // namespace

@@ -12,7 +12,7 @@
 #include "base/failure.hpp"
 #include "link/dpdk/kernel_interface.hpp"
 #include "link/ethernet/frame.hpp"
-#include "wire/headers.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline::dpdk {
 namespace {
@@ -20,7 +20,8 @@ namespace {
 constexpr std::size_t min_mtu = 576;
 constexpr std::size_t max_mtu = 9600;
 // More than this is no use to RoCE.
-constexpr std::size_t full_mtu = wire::max_payload_size + wire::max_overhead;
+constexpr std::size_t full_mtu =
+    wire::max_payload_size + wire::max_overhead + wire::sealing_overhead;
 // An AF_XDP buffer is one page, with its headers and headroom.
 constexpr std::size_t max_xdp_mtu = 3500;
 constexpr std::size_t max_packet_queues = 16;

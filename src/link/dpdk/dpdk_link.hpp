@@ -20,7 +20,7 @@ struct DpdkConfig {
   std::vector<Address> gateways;
   // From 1 to 4094, or zero for untagged frames.
   std::uint16_t vlan = 0;
-  // The IP MTU. Zero takes the port's: the kernel interface's, 4200 on memif, 1500 on a NIC.
+  // The IP MTU. Zero takes the port's: the kernel interface's, 4264 on memif, 1500 on a NIC.
   std::size_t mtu = 0;
 };
 

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "wire/sealed.hpp"
+
 namespace verbline::ethernet {
 namespace {
 
 constexpr std::size_t min_datagram_size = wire::bth_size + wire::icrc_size;
-constexpr std::size_t max_datagram_size =
-    wire::max_header_size + wire::max_payload_size + wire::icrc_size;
+constexpr std::size_t max_datagram_size = wire::max_packet_size + wire::icrc_size;
 
 // Whether a base header could start here: version zero, and the partition of the first.
 bool may_start_segment(Bytes batch, std::size_t offset) {

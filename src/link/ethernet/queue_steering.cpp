@@ -12,6 +12,7 @@
 #include "link/shm/ring.hpp"
 #include "link/udp/system.hpp"
 #include "wire/offer.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline::ethernet {
 namespace {
@@ -33,9 +34,9 @@ std::uint8_t block_of(Bytes packet) {
   constexpr std::size_t modifier = mad + 20;
   if (packet.size() < wire::bth_size) return 0;
   const std::uint8_t block = packet[wire::qpn_block_offset];
-  const bool is_offer =
-      block == 0 && packet.size() > modifier && packet[mad + 1] == wire::offer_class;
-  return is_offer ? packet[modifier] : block;
+  const bool names_block = block == 0 && packet.size() > modifier &&
+                           (packet[mad + 1] == wire::offer_class || wire::is_sealed(packet));
+  return names_block ? packet[modifier] : block;
 }
 
 // Only as much is parsed as steering needs. The engine that gets the frame checks it.

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "link/packet.hpp"
+#include "wire/sealed.hpp"
 
 // A queue of packets in shared memory, from one writer to one reader. Each end keeps its own
 // position and checks what it reads, so nothing that the other end writes takes it out of bounds.
@@ -23,7 +24,7 @@ struct PacketLabel {
   std::size_t size() const { return header_size + payload_size + wire::padding_for(payload_size); }
   bool is_possible() const {
     return header_size >= wire::bth_size && header_size <= wire::max_header_size &&
-           size() <= wire::max_header_size + wire::max_payload_size;
+           size() <= wire::max_packet_size;
   }
 };
 
@@ -35,8 +36,7 @@ constexpr std::size_t record_size(std::size_t packet_size) {
 
 struct PacketRing {
   static constexpr std::size_t capacity = 1 << 20;
-  static constexpr std::size_t max_record_size =
-      record_size(wire::max_header_size + wire::max_payload_size);
+  static constexpr std::size_t max_record_size = record_size(wire::max_packet_size);
 
   // Both count bytes, and wrap.
   alignas(cache_line) std::atomic<std::uint32_t> written;

@@ -166,8 +166,7 @@ class SwitchLink final : public Link {
 
   void send_one(const OutPacket& packet) {
     if (!attachment_.attached()) return counters_.add(LinkCounter::drop_send_error);
-    if (packet.payload_size > wire::max_payload_size)
-      return counters_.add(LinkCounter::drop_too_big);
+    if (packet.size() > wire::max_packet_size) return counters_.add(LinkCounter::drop_too_big);
     std::uint8_t* const to =
         writer_.append({.route = packet.route,
                         .header_size = static_cast<std::uint16_t>(packet.header_size),

@@ -116,8 +116,12 @@ std::vector<Finding> check_host(const std::vector<DeviceSummary>& devices) {
     if (device.link == "udp") {
       if (auto finding = check_socket_buffers()) findings.push_back(std::move(*finding));
     }
-    if (device.is_soft)
-      findings.push_back(check_huge_pages(Settings::from_environment().uses_dpdk()));
+    if (!device.is_soft) continue;
+    const Settings settings = Settings::from_environment();
+    findings.push_back(check_huge_pages(settings.uses_dpdk()));
+    if (!settings.key_file.empty() && device.failure.empty()) {
+      findings.push_back({"encryption", ok, "on, with the keys of " + settings.key_file});
+    }
   }
   if (!std::ranges::all_of(devices, &DeviceSummary::is_soft))
     findings.push_back(check_locked_memory());

@@ -1,0 +1,292 @@
+#include "link/encryption/encrypted_link.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "base/log.hpp"
+#include "link/datagram.hpp"
+#include "link/encryption/inquiries.hpp"
+#include "link/encryption/sealer.hpp"
+#include "link/link_wrapper.hpp"
+
+namespace verbline::encryption {
+namespace {
+
+using wire::SealedControl;
+using wire::SealedHeader;
+using wire::SealedKind;
+
+constexpr Duration hint_interval = 1s;
+
+class EncryptedLink final : public LinkWrapper {
+ public:
+  EncryptedLink(std::unique_ptr<Link> inner, const std::string& key_file, Instant now)
+      : LinkWrapper(std::move(inner)), keys_(key_file, now), opener_(keys_, counters(), now) {}
+
+  std::span<const InPacket> receive(Instant now) override {
+    burst_.clear();
+    originals_.clear();
+    released_.clear();
+    try {
+      if (now >= own_deadline()) do_chores(now);
+      open_all(LinkWrapper::receive(now), now);
+    } catch (const std::exception&) {
+      counters().add(LinkCounter::drop_receive_overflow);
+    }
+    return burst_;
+  }
+
+  void send(std::span<OutPacket> packets, Instant now) override {
+    try {
+      seal_all(packets, now);
+    } catch (const std::exception&) {
+      return counters().add(LinkCounter::drop_send_overflow, packets.size());
+    }
+    LinkWrapper::send(sealed_, now);
+  }
+
+  Instant deadline() const override { return std::min(own_deadline(), LinkWrapper::deadline()); }
+
+  void listen(const Address& local) override {
+    // Challenges find their way back by a block.
+    if (blocks_.empty()) claim_qpn_block();
+    LinkWrapper::listen(local);
+  }
+
+  void join(const Address& group, const Address& local) override {
+    listen(local);
+    LinkWrapper::join(group, local);
+    joined_from_.emplace(group, local);
+  }
+
+  void leave(const Address& group, const Address& local) override {
+    const auto [first, last] = joined_from_.equal_range(group);
+    const auto entry = std::find_if(first, last, [&](const auto& e) { return e.second == local; });
+    if (entry != last) joined_from_.erase(entry);
+    LinkWrapper::leave(group, local);
+  }
+
+  std::uint8_t claim_qpn_block() override {
+    blocks_.reserve(blocks_.size() + 1);
+    return blocks_.emplace_back(LinkWrapper::claim_qpn_block());
+  }
+
+  void release(Mailbox mailbox) override {
+    std::erase(blocks_, mailbox);
+    LinkWrapper::release(mailbox);
+  }
+
+  // It travels on as it came, so that its owner's window sees every copy, whichever process on the
+  // host each one reached first.
+  bool forward(Mailbox mailbox, const InPacket& packet) override {
+    for (const auto& [plain, sealed] : originals_) {
+      if (plain != packet.bytes.data()) continue;
+      InPacket original = packet;
+      original.bytes = sealed;
+      return LinkWrapper::forward(mailbox, original);
+    }
+    return false;
+  }
+
+ private:
+  // A challenge or an answer that is yet to be sent.
+  struct Errand {
+    SealedKind kind;
+    Inquiries::Sender to;
+    SealedControl body;
+  };
+
+  std::uint8_t own_block() const { return blocks_.empty() ? 0 : blocks_.front(); }
+
+  Instant own_deadline() const {
+    return errands_.empty() ? std::min(keys_.deadline(), inquiries_.deadline()) : Instant{};
+  }
+
+  static void grow(std::vector<std::uint8_t>& buffer, std::size_t size) {
+    if (buffer.size() < size) buffer.resize(size);
+  }
+
+  void seal_all(std::span<const OutPacket> packets, Instant now) {
+    std::size_t total = 0;
+    for (const OutPacket& packet : packets) total += packet.size() + wire::sealed_tag_size;
+    grow(sealed_bytes_, total);
+    pieces_.resize(packets.size());
+    sealed_.resize(packets.size());
+    sealer_.prepare(now);
+    std::uint8_t* to = sealed_bytes_.data();
+    std::size_t count = 0;
+    for (const OutPacket& packet : packets) {
+      const MutableBytes text(to, packet.size());
+      flatten(packet, to);
+      const SealedHeader header{
+          .destination_qpn = load_big_endian<std::uint32_t, 3>(&text[wire::qpn_block_offset]),
+          .sender_block = own_block(),
+          .steering_block = wire::steering_block_of(text)};
+      OutPacket& out = sealed_[count];
+      out.route = packet.route;
+      if (!sealer_.seal(header, text, out)) {
+        counters().add(LinkCounter::drop_send_error);
+        continue;
+      }
+      pieces_[count] = {to, out.payload_size};
+      out.payload = {&pieces_[count++], 1};
+      to += out.payload_size;
+    }
+    sealed_.resize(count);
+  }
+
+  void open_all(std::span<const InPacket> packets, Instant now) {
+    std::size_t total = 0;
+    for (const InPacket& packet : packets) total += packet.bytes.size();
+    grow(plain_bytes_, total);
+    std::uint8_t* to = plain_bytes_.data();
+    for (const InPacket& packet : packets) {
+      open(packet, to, now);
+      to += packet.bytes.size();
+    }
+  }
+
+  void open(const InPacket& packet, std::uint8_t* to, Instant now) {
+    const std::optional<SealedHeader> header = SealedHeader::read(packet.bytes);
+    if (!header) return refuse_unsealed(packet);
+    Session* const session = opener_.open(*header, packet, to, now);
+    if (session == nullptr) {
+      if (keys_.find(header->key_id) == nullptr) report_unknown_key(*header, packet, now);
+      return;
+    }
+    if (header->kind != SealedKind::packet) {
+      return on_control(*header, packet, SealedControl::read(to));
+    }
+    const Bytes plain(to, packet.bytes.size() - wire::sealing_overhead);
+    const Bytes sealed = header->destination_qpn == wire::management_qpn ? packet.bytes : Bytes{};
+    if (header->counter >= session->first_fresh) return deliver(packet, plain, sealed);
+    inquiries_.hold(
+        *session, sender_of(*header, packet),
+        {packet, header->counter, {plain.begin(), plain.end()}, {sealed.begin(), sealed.end()}},
+        sealer_.next_counter(), now);
+  }
+
+  void deliver(const InPacket& packet, Bytes plain, Bytes sealed) {
+    if (!sealed.empty()) originals_.emplace_back(plain.data(), sealed);
+    burst_.emplace_back(packet).bytes = plain;
+  }
+
+  void on_control(const SealedHeader& header, const InPacket& packet, const SealedControl& body) {
+    if (body.addressee != sealer_.session()) return counters().add(LinkCounter::drop_stale);
+    if (header.kind == SealedKind::challenge) {
+      errands_.push_back({SealedKind::answer,
+                          sender_of(header, packet),
+                          {header.session, header.counter, body.value}});
+      return;
+    }
+    for (HeldPacket& held : inquiries_.on_answer(header.session, body)) {
+      const HeldPacket& kept = released_.emplace_back(std::move(held));
+      deliver(kept.packet, kept.plain, kept.sealed);
+    }
+  }
+
+  Inquiries::Sender sender_of(const SealedHeader& header, const InPacket& packet) const {
+    Route back = packet.route.reversed();
+    back.traffic_class = static_cast<std::uint8_t>(packet.route.traffic_class & ~ecn::mask);
+    if (const auto group = joined_from_.find(back.source); group != joined_from_.end()) {
+      back.source = group->second;
+    }
+    return {header.session, back, header.sender_block};
+  }
+
+  void refuse_unsealed(const InPacket& packet) {
+    if (wire::is_sealed(packet.bytes)) return counters().add(LinkCounter::drop_malformed);
+    if (counters()[LinkCounter::drop_unencrypted] == 0) {
+      log::error("packets from {} are not encrypted, and are dropped; give its program --key-file",
+                 packet.route.source.to_string());
+    }
+    counters().add(LinkCounter::drop_unencrypted);
+  }
+
+  // A challenge that the sender cannot open makes it report the same.
+  void report_unknown_key(const SealedHeader& header, const InPacket& packet, Instant now) {
+    if (counters()[LinkCounter::drop_unknown_key] == 1) {
+      log::error(
+          "packets from {} are sealed with a key that is not in {}, and are dropped; give "
+          "both ends the same key file",
+          packet.route.source.to_string(), keys_.path());
+    }
+    if (header.kind != SealedKind::packet || now < next_hint_) return;
+    next_hint_ = now + hint_interval;
+    errands_.push_back({SealedKind::challenge, sender_of(header, packet), {header.session}});
+  }
+
+  // Errands wait for this, the start of the next receive(): only then is `now` sure to be later
+  // than the arrival of a challenge, and no burst of the inner link is in use.
+  void do_chores(Instant now) {
+    for (Errand& errand : std::exchange(errands_, {})) {
+      if (errand.kind == SealedKind::answer) {
+        const Duration span(std::min<std::uint64_t>(errand.body.value, longest_memory.count()));
+        errand.body.value = sealer_.first_counter_since(now - span);
+      }
+      run(errand, now);
+    }
+    if (now >= inquiries_.deadline()) {
+      // Less a thousandth, for a sender whose clock runs slower than ours.
+      const Duration span = std::clamp(now - opener_.horizon(), Duration::zero(), longest_memory);
+      const auto asked = static_cast<std::uint64_t>((span - span / 1000).count());
+      inquiries_.on_deadline(now, [&](const Inquiries::Sender& sender) {
+        run({SealedKind::challenge, sender, {sender.session, 0, asked}}, now);
+      });
+    }
+    if (now >= keys_.deadline()) {
+      if (keys_.refresh(now)) opener_.forget_keys();
+      opener_.forget_idle_sessions(now);
+    }
+  }
+
+  void run(const Errand& errand, Instant now) {
+    std::array<std::uint8_t, SealedControl::size + wire::sealed_tag_size> bytes;
+    errand.body.write(bytes.data());
+    const Bytes piece = bytes;
+    OutPacket out{.route = errand.to.route, .payload = {&piece, 1}};
+    // Each takes another path, since one may be dead.
+    out.route.path = static_cast<std::uint8_t>(errands_run_++ % properties().path_count);
+    const SealedHeader header{.destination_qpn = std::uint32_t{errand.to.block} << 16,
+                              .sender_block = own_block(),
+                              .kind = errand.kind};
+    sealer_.prepare(now);
+    if (sealer_.seal(header, MutableBytes(bytes).first(SealedControl::size), out)) {
+      LinkWrapper::send({&out, 1}, now);
+    }
+  }
+
+  KeyRing keys_;
+  Sealer sealer_{keys_};
+  Opener opener_;
+  Inquiries inquiries_{counters()};
+  std::vector<std::uint8_t> blocks_;
+  std::multimap<Address, Address> joined_from_;
+  std::vector<Errand> errands_;
+  unsigned errands_run_ = 0;
+  Instant next_hint_{};
+
+  std::vector<OutPacket> sealed_;
+  std::vector<Bytes> pieces_;
+  std::vector<std::uint8_t> sealed_bytes_;
+
+  std::vector<InPacket> burst_;
+  std::vector<std::uint8_t> plain_bytes_;
+  std::vector<HeldPacket> released_;
+  // Where each management datagram of the burst starts, and the bytes that it came as.
+  std::vector<std::pair<const std::uint8_t*, Bytes>> originals_;
+};
+
+}  // namespace
+}  // namespace verbline::encryption
+
+namespace verbline {
+
+std::unique_ptr<Link> encrypt(std::unique_ptr<Link> link, const std::string& key_file,
+                              Instant now) {
+  return std::make_unique<encryption::EncryptedLink>(std::move(link), key_file, now);
+}
+
+}  // namespace verbline

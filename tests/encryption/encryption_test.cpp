@@ -1,0 +1,293 @@
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/failure.hpp"
+#include "base/random.hpp"
+#include "encryption/network.hpp"
+#include "link/encryption/opener.hpp"
+#include "link/encryption/sealer.hpp"
+
+namespace verbline::test {
+namespace {
+
+using namespace encryption;
+using enum LinkCounter;
+
+wire::SealedHeader header_of(const Datagram& datagram) {
+  return wire::SealedHeader::read(datagram.bytes).value();
+}
+
+class Encryption : public Network, public testing::Test {
+ protected:
+  Buffer send(Process& from, const Process& to, std::size_t size = 100) {
+    return from.send(to.address, to.block << 16 | 7, Buffer(size, 0x5a), now);
+  }
+
+  // Sealed by a for b, and taken off the network.
+  Datagram intercept() {
+    send(a, b);
+    return std::exchange(a.tray->outbound, {}).back();
+  }
+
+  void inject(Process& into, const std::vector<Datagram>& datagrams, Duration wait = 20ms) {
+    into.tray->inbound = datagrams;
+    run_for(wait);
+  }
+
+  // Whether a packet gets through in each direction.
+  bool exchange(Process& one, Process& other) {
+    const std::vector<Buffer> there{send(one, other)};
+    const std::vector<Buffer> back{send(other, one)};
+    run_for(5ms);
+    const bool arrived = std::exchange(other.received, {}) == there;
+    return std::exchange(one.received, {}) == back && arrived;
+  }
+
+  const std::vector<Secret> secrets{random_key(), random_key()};
+  KeyFile keys{secrets};
+  Process& a = start("198.18.0.1", 1, keys);
+  Process& b = start("198.18.0.2", 2, keys);
+};
+
+TEST_F(Encryption, DeliversFirstPacketsInOrderAndShowsNothing) {
+  std::vector<Buffer> sent;
+  for (const std::size_t size : {0, 1, 17, 1024, 4096}) sent.push_back(send(a, b, size));
+  // The handshake survives the loss of its first challenges and answers.
+  loses = [left = std::array{0, 3, 2}](const Datagram& datagram) mutable {
+    return left[static_cast<int>(header_of(datagram).kind)]-- > 0;
+  };
+  run_for(100ms);
+  EXPECT_EQ(b.received, sent);
+  for (const Datagram& datagram : carried) {
+    EXPECT_TRUE(std::ranges::search(datagram.bytes, Buffer(6, 0x5a)).empty());
+  }
+  EXPECT_EQ(carried[4].bytes.size(), sent[4].size() + wire::sealing_overhead);
+}
+
+TEST_F(Encryption, DropsEveryAlteration) {
+  ASSERT_TRUE(exchange(a, b));
+  const Datagram genuine = intercept();
+  std::vector<Datagram> altered;
+  for (std::size_t bit = 0; bit < 8 * genuine.bytes.size(); ++bit) {
+    // Switches may change this byte, and nothing reads it.
+    if (bit / 8 != 4) altered.emplace_back(genuine).bytes[bit / 8] ^= 1 << bit % 8;
+  }
+  for (std::size_t size = wire::bth_size; size < genuine.bytes.size(); ++size) {
+    altered.emplace_back(genuine).bytes.resize(size);
+  }
+  altered.emplace_back(genuine).route.source.bytes[15] ^= 4;
+  altered.emplace_back(genuine).route.destination.bytes[15] ^= 4;
+  inject(b, altered);
+  EXPECT_TRUE(b.received.empty());
+  EXPECT_EQ(b.count(drop_altered) + b.count(drop_malformed) + b.count(drop_unknown_key) +
+                b.count(drop_unencrypted),
+            altered.size());
+  EXPECT_GT(b.count(drop_altered), 8 * 100U);
+  inject(b, {genuine});
+  EXPECT_EQ(b.received.size(), 1U);
+}
+
+TEST_F(Encryption, AcceptsEachPacketOnceInAnyOrder) {
+  std::vector<Datagram> datagrams;
+  for (int i = 0; i < 500; ++i) datagrams.insert(datagrams.end(), 2, intercept());
+  SeededRandom random(1);
+  for (Datagram& each : datagrams) std::swap(each, datagrams[random.below(1000)]);
+  inject(b, datagrams);
+  EXPECT_EQ(b.received.size(), 500U);
+  EXPECT_EQ(std::set(b.received.begin(), b.received.end()).size(), 500U);
+  EXPECT_EQ(b.count(drop_replayed), 500U);
+}
+
+TEST_F(Encryption, ARestartedReceiverRefusesARecording) {
+  ASSERT_TRUE(exchange(a, b));
+  send(a, b);
+  run_for(1ms);
+  const std::vector<Datagram> recording = carried;
+  end(b);
+  Process& restarted = start("198.18.0.2", 2, keys);
+  // The recording holds the old handshake too, and a new packet comes in the midst of it.
+  const std::vector<Buffer> fresh{send(a, restarted)};
+  for (int i = 0; i < 2; ++i) {
+    std::vector<Datagram> replay;
+    std::ranges::copy_if(recording, std::back_inserter(replay),
+                         [&](const Datagram& each) { return each.route.source == a.address; });
+    inject(restarted, replay);
+  }
+  EXPECT_EQ(restarted.received, fresh);
+  EXPECT_EQ(restarted.count(drop_stale), 4U);
+  EXPECT_EQ(restarted.count(drop_replayed), 4U);
+}
+
+TEST_F(Encryption, NothingOfADeadSenderIsAccepted) {
+  const Datagram last_words = intercept();
+  end(a);
+  start("198.18.0.1", 1, keys);
+  inject(b, {last_words}, 3s);
+  EXPECT_TRUE(b.received.empty());
+  EXPECT_EQ(b.count(drop_stale), 1U);
+  EXPECT_LT(carried.size(), 25U);
+}
+
+TEST_F(Encryption, AForgottenSessionIsNotReplayed) {
+  ASSERT_TRUE(exchange(a, b));
+  const Datagram first = carried.front();
+  run_for(Opener::idle_limit + 1s);
+  inject(b, {first});
+  EXPECT_EQ(b.count(drop_stale), 1U);
+  EXPECT_TRUE(exchange(a, b));
+}
+
+TEST_F(Encryption, MulticastReachesEveryMember) {
+  const Address group = *Address::parse("239.1.2.3");
+  start("198.18.0.2", 3, keys);
+  for (Process& member : processes) member.link->join(group, member.address);
+  const std::vector<Buffer> sent{a.send(group, wire::multicast_qpn, Buffer(64), now)};
+  run_for(1ms);
+  for (const Process& member : processes) EXPECT_EQ(member.received, sent);
+}
+
+TEST_F(Encryption, ADatagramPassedOnByTwoProcessesArrivesOnce) {
+  Process& bystander = start("198.18.0.2", 3, keys);
+  Process& owner = start("198.18.0.2", 4, keys);
+  b.passes_on = bystander.passes_on = true;
+  Buffer mad(256);
+  mad[20] = 9;
+  const std::vector<Buffer> sent{a.send(b.address, wire::management_qpn, mad, now)};
+  run_for(1ms);
+  // Where the steering program looks for a modifier.
+  EXPECT_EQ(carried.front().bytes[40], 9);
+  inject(bystander, {carried.front()});
+  inject(owner, {b.tray->passed_on.at(0), bystander.tray->passed_on.at(0)});
+  EXPECT_EQ(owner.received, sent);
+  EXPECT_EQ(owner.count(drop_replayed), 1U);
+}
+
+TEST_F(Encryption, RefusesOtherKeysAndTheClear) {
+  const KeyFile other({random_key()});
+  Process& stranger = start("198.18.0.3", 3, other);
+  inject(b, {{{stranger.address, b.address}, send(stranger, b)}});
+  EXPECT_TRUE(b.received.empty());
+  EXPECT_EQ(b.count(drop_unencrypted), 1U);
+  EXPECT_EQ(b.count(drop_unknown_key), 1U);
+  EXPECT_EQ(stranger.count(drop_unknown_key), 1U) << "the sender is told too";
+}
+
+TEST_F(Encryption, RotatesOneHostAtATime) {
+  const KeyFile theirs(secrets);
+  Process& c = start("198.18.0.3", 3, theirs);
+  std::vector<Secret> current = secrets;
+  std::set<std::uint32_t> ids;
+  for (int rotation = 0; rotation < 3; ++rotation) {
+    current = rotated(current);
+    for (const KeyFile* file : {&std::as_const(keys), &theirs}) {
+      file->write(format_keys(current));
+      for (int i = 0; i < 6; ++i, run_for(200ms)) ASSERT_TRUE(exchange(a, c));
+    }
+    ids.insert(header_of(carried.back()).key_id);
+  }
+  EXPECT_EQ(ids.size(), 3U);
+  const KeyFile leaked({secrets[1]});
+  EXPECT_FALSE(exchange(start("198.18.0.4", 4, leaked), c));
+  EXPECT_GT(c.count(drop_unknown_key), 0U);
+
+  keys.write("half a line");
+  run_for(2s);
+  EXPECT_TRUE(exchange(a, c));
+}
+
+TEST_F(Encryption, NoTwoLinksOrChildrenShareASession) {
+  const wire::SessionId parent = header_of(intercept()).session;
+  send(b, a);
+  EXPECT_NE(header_of(b.tray->outbound.back()).session, parent);
+  EXPECT_EXIT(_exit(header_of(intercept()).session == parent), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(header_of(intercept()).session, parent);
+}
+
+std::string hex(Bytes bytes) {
+  std::string text;
+  for (const std::uint8_t byte : bytes) text += fmt::format("{:02x}", byte);
+  return text;
+}
+
+// The expected bytes come from Python's cryptography package, following docs/encryption.md.
+TEST(TrafficKeys, MatchAnotherImplementation) {
+  const MasterKey master(parse_keys(std::string(64, '7'), "a test")[0]);
+  EXPECT_EQ(master.id, 0x847872U);
+  const wire::SealedHeader header{.destination_qpn = 0x123456,
+                                  .key_id = master.id,
+                                  .session = {1, 2, 3},
+                                  .counter = 5 << 24 | 6};
+  Buffer packet(wire::sealing_overhead + 12, 0xab);
+  header.write(packet.data());
+  TrafficKey key(master, header, Cipher::Use::sealing);
+  ASSERT_TRUE(key.seal({*Address::parse("198.18.0.1"), *Address::parse("198.18.0.2")},
+                       packet.data(), header.counter,
+                       MutableBytes(packet).subspan(wire::sealed_header_size, 12)));
+  EXPECT_EQ(hex(Bytes(packet).last(28)),
+            "38c29e1277300a30df359d895d5c2d8c0b1c22a47a663d1454dfdf2c");
+  EXPECT_FALSE(key.covers({.key_id = master.id, .counter = 6 << 24}));
+}
+
+TEST(ReplayWindows, AgreeWithASet) {
+  ReplayWindow window;
+  std::set<std::uint64_t> seen{0};
+  ASSERT_TRUE(window.admit(0));
+  SeededRandom random(2);
+  for (int i = 0; i < 100000; ++i) {
+    const std::uint64_t highest = *seen.rbegin();
+    const std::uint64_t step = random.below(1 << random.below(17));
+    const std::uint64_t counter = i % 50 == 0 ? highest + step : highest - std::min(highest, step);
+    const bool fresh = counter + ReplayWindow::reach >= highest && seen.insert(counter).second;
+    ASSERT_EQ(window.admit(counter), fresh) << counter;
+  }
+}
+
+std::string complaint_about(const std::string& path) {
+  try {
+    read_key_file(path);
+    return "";
+  } catch (const Failure& failure) {
+    return failure.what();
+  }
+}
+
+TEST(KeyFiles, AcceptOrdinaryVariations) {
+  const std::string key(64, 'c');
+  const std::vector<Secret> expected = parse_keys(key, "plain");
+  EXPECT_EQ(expected.at(0).bytes[31], 0xcc);
+  for (const std::string& text : {"\xef\xbb\xbf" + key + "\r\n", "# note\n\n\t0x" + key + " # now",
+                                  std::string(64, 'C') + "\n" + key}) {
+    EXPECT_EQ(parse_keys(text, "varied"), expected) << text;
+  }
+}
+
+TEST(KeyFiles, AreRefusedWithAReason) {
+  const KeyFile file({random_key()});
+  EXPECT_EQ(complaint_about(file.path), "");
+  const auto says = [](const std::string& path, const char* words) {
+    const std::string complaint = complaint_about(path);
+    EXPECT_NE(complaint.find(words), std::string::npos) << complaint;
+    EXPECT_EQ(complaint.find("aaaaaaa"), std::string::npos) << complaint;
+  };
+  for (const auto& [text, words] : std::vector<std::pair<std::string, const char*>>{
+           {"# nothing\n", "holds no key"},
+           {std::string(32, 'a'), "too short"},
+           {std::string(65, 'a'), "too long"},
+           {"\n" + std::string(63, 'a') + "g", "line 2"},
+           {std::string(20000, '\n'), "too large"}}) {
+    file.write(text);
+    says(file.path, words);
+  }
+  chmod(file.path.c_str(), 0644);
+  says(file.path, "world-readable");
+  chmod(file.path.c_str(), 0660);
+  says(file.path, "can change");
+  says(file.path + ".absent", "No such file");
+  says("/", "not a regular file");
+}
+
+}  // namespace
+}  // namespace verbline::test
