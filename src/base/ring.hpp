@@ -26,6 +26,10 @@ class Ring {
     return (*this)[size_++] = std::move(value);
   }
 
+  void reserve(std::size_t count) {
+    while (capacity_ < count) grow();
+  }
+
   T pop_front() {
     T first = std::move(front());
     head_ = (head_ + 1) & (capacity_ - 1);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "wire/address_format.hpp"
 
 namespace verbline::cm {
 namespace {
@@ -154,8 +155,7 @@ bool Connection::on_rej(const Message& refusal, Instant now) {
   }
   const bool no_listener = refusal.status == wire::reject_reason::invalid_service_id;
   if (no_listener && state_ == State::req_sent && expects_listener()) return true;
-  log::info("the rdma_cm peer at {} rejected the connection: {} (reason {})",
-            route_.destination.to_string(),
+  log::info("the rdma_cm peer at {} rejected the connection: {} (reason {})", route_.destination,
             no_listener ? "nothing listens on that port" : "it was not accepted", refusal.status);
   end(State::failed, now);
   report_end(RDMA_CM_EVENT_REJECTED, refusal.status, &refusal);
@@ -182,7 +182,11 @@ bool Connection::on_dreq(const Message& request, Instant now) {
 bool Connection::before_repeat(Instant now) {
   const bool in_use =
       state_ == State::rep_sent && observer_ != nullptr && observer_->has_received();
-  return !(in_use && notify_established(now));
+  try {
+    return !(in_use && notify_established(now));
+  } catch (const std::bad_alloc&) {
+    return true;  // The next repeat tries again.
+  }
 }
 
 void Connection::on_no_answer(Instant now) {
@@ -191,7 +195,7 @@ void Connection::on_no_answer(Instant now) {
     return report_end(RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT);
   }
   log::info("rdma_cm got no answer from {}; check that it runs and that UDP port {} is open",
-            route_.destination.to_string(), wire::roce_port);
+            route_.destination, wire::roce_port);
   if (state_ == State::req_sent) {
     give_up_request(now);
   } else {

@@ -10,7 +10,8 @@ namespace verbline::cm {
 
 class Manager;
 
-// Hears what happens to an endpoint. It is called from inside the manager, and must not call it.
+// Hears what happens to an endpoint. It is called from inside the manager, and must neither call
+// it nor throw.
 class Observer {
  public:
   virtual ~Observer() = default;
@@ -99,6 +100,7 @@ class Endpoint : private Timer {
   Instant patient_until_{};
   unsigned retries_ = 0;
   Phase phase_ = Phase::active;
+  bool released_ = false;
 };
 
 }  // namespace verbline::cm

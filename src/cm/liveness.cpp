@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.hpp"
+#include "wire/address_format.hpp"
 
 namespace verbline::cm {
 namespace {
@@ -50,7 +51,8 @@ void Liveness::on_reply(const Message& reply, const Address& source, Instant now
   Peer& peer = entry->second;
   if (reply.status != wire::lookup_status::found) return peer.lose(true, now);
   peer.unanswered = 0;
-  peer.schedule(now + calm_interval());
+  // With no connection left, replies must not keep the entry.
+  if (!peer.dependants.empty()) peer.schedule(now + calm_interval());
 }
 
 Liveness::Peer::Peer(Liveness& owner, const Route& way, std::uint64_t its_guid)
@@ -81,8 +83,8 @@ void Liveness::Peer::on_timer(Instant now) {
 void Liveness::Peer::lose(bool certain, Instant now) {
   if (!dependants.empty()) {
     liveness.host_.counters.add(Counter::peers_lost);
-    log::info("the rdma_cm peer at {} {}; its connections are closed",
-              route.destination.to_string(), certain ? "has died" : "has stopped answering");
+    log::info("the rdma_cm peer at {} {}; its connections are closed", route.destination,
+              certain ? "has died" : "has stopped answering");
   }
   while (!dependants.empty()) dependants.pop_front().on_peer_lost(certain, now);
   liveness.peers_.erase({route.destination, guid});

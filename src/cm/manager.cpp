@@ -11,9 +11,8 @@
 namespace verbline::cm {
 namespace {
 
-// How many released endpoints may wait out their time. Under churn the oldest go early, which
-// keeps memory flat and costs at worst a second request event for a very late repeat.
-constexpr std::size_t max_lingering = 1024;
+// Released endpoints of any kind. Beyond this, a disconnect request is sent only once.
+constexpr std::size_t max_released = 65536;
 // An id has 24 bits beside its block, and drawing a free one must stay quick.
 constexpr std::size_t max_endpoints = std::size_t{1} << 22;
 
@@ -47,12 +46,14 @@ Endpoint& Manager::connect(const Route& route, const Message& request, Observer&
 void Manager::release(Endpoint& endpoint, Instant now) {
   endpoint.observer_ = nullptr;
   endpoint.abandon(now);
-  if (endpoint.phase_ == Endpoint::Phase::finished) return erase(endpoint);
-  released_.push_back(endpoint.local_id_);
-  if (released_.size() <= max_lingering) return;
-  Endpoint* oldest = find_local(released_.pop_front());
-  if (oldest != nullptr && oldest->observer_ == nullptr &&
-      oldest->phase_ == Endpoint::Phase::lingering) {
+  if (endpoint.phase_ == Endpoint::Phase::finished || released_count_ == max_released) {
+    return erase(endpoint);
+  }
+  endpoint.released_ = true;
+  ++released_count_;
+  std::uint32_t& slot = latest_released_[releases_++ % latest_released_.size()];
+  Endpoint* oldest = find_local(std::exchange(slot, endpoint.local_id_));
+  if (oldest != nullptr && oldest->released_ && oldest->phase_ == Endpoint::Phase::lingering) {
     erase(*oldest);
   }
 }
@@ -83,13 +84,7 @@ void Manager::on_datagram(const wire::Mad& mad, const InPacket& packet, Instant 
   }
 }
 
-void Manager::on_deadline(Instant now) {
-  try {
-    host_.timers.fire(now);
-  } catch (const std::bad_alloc&) {
-    host_.counters.add(Counter::drop_no_memory);
-  }
-}
+void Manager::on_deadline(Instant now) { host_.timers.fire(now); }
 
 void Manager::dispatch(const Message& message, const InPacket& packet, Instant now) {
   const Route& route = packet.route;
@@ -218,6 +213,7 @@ Endpoint& Manager::add(Kind first_message, const Route& route) {
 void Manager::erase(Endpoint& endpoint) {
   const auto request = requests_.find({endpoint.route_.destination, endpoint.remote_id_});
   if (request != requests_.end() && request->second == &endpoint) requests_.erase(request);
+  if (endpoint.released_) --released_count_;
   const std::uint32_t id = endpoint.local_id_;
   endpoints_.erase(id);
 }

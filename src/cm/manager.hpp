@@ -7,7 +7,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/ring.hpp"
 #include "cm/endpoint.hpp"
 #include "cm/host.hpp"
 #include "cm/liveness.hpp"
@@ -30,7 +29,7 @@ class Manager final : public ManagementAgent {
   std::unique_ptr<Binding> bind(BindRequest request);
   // Sends a REQ or a SIDR_REQ from a bound port. The endpoint must be given back to release().
   Endpoint& connect(const Route& route, const Message& request, Observer& observer, Instant now);
-  // Silences the endpoint, and rejects or disconnects whatever is still open.
+  // Silences the endpoint, and rejects or disconnects whatever is still open. Never throws.
   void release(Endpoint& endpoint, Instant now);
   // Tells every peer that this process is leaving.
   void shut_down(Instant now);
@@ -67,8 +66,11 @@ class Manager final : public ManagementAgent {
   Claim life_;
   std::unordered_map<std::uint32_t, std::unique_ptr<Endpoint>> endpoints_;
   std::map<RequestKey, Endpoint*> requests_;
-  // The ids of the latest released endpoints, oldest first.
-  Ring<std::uint32_t> released_;
+  // Only these released endpoints may wait out their time. Under churn the oldest go early, which
+  // keeps memory flat and costs at worst a second request event for a very late repeat.
+  std::array<std::uint32_t, 1024> latest_released_{};
+  std::size_t releases_ = 0;
+  std::size_t released_count_ = 0;
 };
 
 }  // namespace verbline::cm

@@ -16,6 +16,17 @@ constexpr std::size_t coalescing_limit = 60 * 1024;
 // link has been drained, or for this many bursts.
 constexpr unsigned max_polls_without_timers = 16;
 
+// A link that runs out of memory loses the packets in hand, as a full queue would.
+template <typename Call>
+auto unless_out_of_memory(TransportCounters& counters, Call call) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    counters.add(Counter::drop_no_buffer);
+    return decltype(call())();
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Link& link, Entropy& entropy, const TransportConfig& config, MemoryTable* memory)
@@ -88,7 +99,8 @@ std::uint32_t Engine::create_shared_receives(const ReceiveQueueConfig& config) {
 
 bool Engine::poll(Instant now) {
   environment_.now = now;
-  const std::span<const InPacket> packets = link_.receive(now);
+  const std::span<const InPacket> packets =
+      unless_out_of_memory(environment_.counters, [&] { return link_.receive(now); });
   for (const InPacket& packet : packets) dispatch(packet);
   if (packets.empty() || ++polls_without_timers_ == max_polls_without_timers) {
     polls_without_timers_ = 0;
@@ -127,16 +139,20 @@ bool Engine::transmit(Instant now) {
 // Data goes first, since it carries acknowledgements that then need no packet of their own.
 bool Engine::send_burst() {
   Outbox& outbox = environment_.outbox;
-  outbox.restart(link_.room(environment_.now));
+  const auto room = [this] {
+    return unless_out_of_memory(environment_.counters, [this] { return link_.room(now()); });
+  };
+  outbox.restart(room());
   management_.fill_outbox();
   fill_turns();
   while (!environment_.acks_due.empty() && !outbox.full()) {
     environment_.acks_due.pop_front().send_ack();
   }
   const bool any = outbox.size() > 0;
-  if (any) link_.send(outbox.packets(), environment_.now);
+  if (any)
+    unless_out_of_memory(environment_.counters, [&] { link_.send(outbox.packets(), now()); });
   const bool more = !environment_.ready_peers.empty() || management_.has_output();
-  link_full_ = more && link_.room(environment_.now) == 0;
+  link_full_ = more && room() == 0;
   outbox.restart(0);
   return any;
 }

@@ -34,7 +34,11 @@ void ManagementService::send_datagram(const Route& route, const wire::Mad& mad) 
   if (output_.size() == max_queued_datagrams) {
     return environment_.counters.add(Counter::drop_no_buffer);
   }
-  output_.push_back({route, mad});
+  try {
+    output_.push_back({route, mad});
+  } catch (const std::bad_alloc&) {
+    environment_.counters.add(Counter::drop_no_buffer);
+  }
 }
 
 void ManagementService::fill_outbox() {

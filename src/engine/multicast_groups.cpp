@@ -19,8 +19,10 @@ void MulticastGroups::attach(QueuePair& queue_pair, const Address& group, const 
     if (groups_.size() == max_groups) {
       throw Failure(ENOMEM, "{} groups are joined already; leave some", max_groups);
     }
+    // Memory first, so that a refusal leaves nothing joined.
+    std::map<Address, Group> joined{{group, {local, {&queue_pair}}}};
     link_.join(group, local);
-    groups_[group].local = local;
+    return groups_.merge(joined);
   }
   std::vector<QueuePair*>& members = groups_[group].members;
   if (std::ranges::count(members, &queue_pair) > 0) return;

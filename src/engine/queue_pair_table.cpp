@@ -22,8 +22,11 @@ std::uint8_t QueuePairTable::home_block() {
 }
 
 std::uint8_t QueuePairTable::claim_block() {
+  // Memory first, since a block is never given back.
+  auto table = std::make_unique<Block>();
+  claimed_.reserve(claimed_.size() + 1);
   const std::uint8_t block = link_.claim_qpn_block();
-  blocks_[block] = std::make_unique<Block>();
+  blocks_[block] = std::move(table);
   claimed_.push_back(block);
   return block;
 }

@@ -63,10 +63,11 @@ class ImpairedLink final : public LinkWrapper {
     } else if (held_bytes_ + cost_of(packet) > max_held_bytes) {
       counters().add(LinkCounter::drop_send_overflow);
     } else {
-      Held& held = held_.emplace(now + wait, Held{packet})->second;
+      Held held{packet};
       for (const Bytes piece : packet.payload) {
         held.payload.insert(held.payload.end(), piece.begin(), piece.end());
       }
+      held_.emplace(now + wait, std::move(held));
       held_bytes_ += cost_of(packet);
     }
   }
@@ -82,9 +83,9 @@ class ImpairedLink final : public LinkWrapper {
       for (; next != held_.end() && next->first <= now && burst_.size() < limit; ++next) {
         Bytes& payload = payloads[burst_.size()] = next->second.payload;
         burst_.emplace_back(next->second.packet).payload = {&payload, 1};
-        held_bytes_ -= cost_of(burst_.back());
       }
       LinkWrapper::send(burst_, now);
+      for (const OutPacket& packet : burst_) held_bytes_ -= cost_of(packet);
       held_.erase(held_.begin(), next);
     }
   }

@@ -89,7 +89,8 @@ class SoftBackend final : public Backend,
   std::uint8_t ack_timeout() const;
   ibv_ah_attr address_vector(const Address& destination) const;
   cm::Message outgoing(cm::Kind kind, const rdma_conn_param& param);
-  std::unique_ptr<Event> event_for(unsigned type, int status, const cm::Message* cause) const;
+  void reserve_events();
+  void fill_in(Event& event, const cm::Message& cause) const;
 
   Id& id_;
   Device& device_;
@@ -107,6 +108,10 @@ class SoftBackend final : public Backend,
   ibv_sa_path_rec path_{};
   std::unique_ptr<cm::Binding> binding_;
   cm::Endpoint* endpoint_ = nullptr;
+  // An endpoint reports its opening, its end and the end of time-wait. The program may be waiting
+  // for any of them, so none may be lost for want of memory.
+  std::array<std::unique_ptr<Event>, 3> reserved_events_;
+  std::size_t events_used_ = 0;
 };
 
 }  // namespace verbline::rdmacm

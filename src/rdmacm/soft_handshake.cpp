@@ -46,6 +46,7 @@ SoftBackend::SoftBackend(Id& id, const SoftBackend& listener, cm::Endpoint& endp
   const std::uint16_t peers_port = wire::CmIpHeader::read(request)->source_port;
   local_ = {route.source, listener.local_.port(), AF_UNSPEC, source_->interface_index};
   remote_ = {route.destination, peers_port, AF_UNSPEC, source_->interface_index};
+  reserve_events();
   adopt_terms(request);
   terms_.receive_psn = device_.connections().draw_psn();
   terms_.traffic_class = request.traffic_class;
@@ -79,7 +80,8 @@ bool SoftBackend::serves(const cm::Message& request) const {
 bool SoftBackend::has_room() const { return id_.outbox.waiting_requests() < backlog_; }
 
 cm::Observer& SoftBackend::on_request(cm::Endpoint& endpoint, const cm::Message& request) {
-  auto event = event_for(RDMA_CM_EVENT_CONNECT_REQUEST, 0, &request);
+  auto event = std::make_unique<Event>(RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+  fill_in(*event, request);
   event->child = id_.make_child();
   auto backend = std::make_unique<SoftBackend>(*event->child, *this, endpoint, request);
   SoftBackend& child = *backend;
@@ -97,30 +99,33 @@ void SoftBackend::on_event(rdma_cm_event_type type, int status, const cm::Messag
       terms_.mtu = static_cast<std::uint8_t>(std::min<std::uint32_t>(terms_.mtu, cause->queue_key));
     }
   }
-  id_.post(event_for(type, status, cause));
+  std::unique_ptr<Event> event = std::move(reserved_events_[events_used_++]);
+  event->event = type;
+  event->status = status;
+  if (cause) fill_in(*event, *cause);
+  id_.post(std::move(event));
 }
 
-std::unique_ptr<Event> SoftBackend::event_for(unsigned type, int status,
-                                              const cm::Message* cause) const {
-  auto event = std::make_unique<Event>(type, status);
-  if (!cause) return event;
-  if (cause->kind == Kind::req || cause->kind == Kind::rep) {
-    event->param.conn = {.responder_resources = cause->initiator_depth,
-                         .initiator_depth = cause->responder_resources,
-                         .flow_control = cause->flow_control,
-                         .retry_count = cause->retry_count,
-                         .rnr_retry_count = cause->rnr_retry_count,
-                         .srq = cause->srq,
-                         .qp_num = cause->qpn};
-    event->ece = {.vendor_id = cause->ece_vendor, .options = cause->ece_options};
-  } else if (cause->kind == Kind::sidr_rep && status == 0) {
-    event->param.ud = {.ah_attr = address_vector(remote_.address()),
-                       .qp_num = cause->qpn,
-                       .qkey = cause->queue_key};
+void SoftBackend::reserve_events() {
+  for (auto& event : reserved_events_) event = std::make_unique<Event>(0, 0);
+}
+
+void SoftBackend::fill_in(Event& event, const cm::Message& cause) const {
+  if (cause.kind == Kind::req || cause.kind == Kind::rep) {
+    event.param.conn = {.responder_resources = cause.initiator_depth,
+                        .initiator_depth = cause.responder_resources,
+                        .flow_control = cause.flow_control,
+                        .retry_count = cause.retry_count,
+                        .rnr_retry_count = cause.rnr_retry_count,
+                        .srq = cause.srq,
+                        .qp_num = cause.qpn};
+    event.ece = {.vendor_id = cause.ece_vendor, .options = cause.ece_options};
+  } else if (cause.kind == Kind::sidr_rep && event.status == 0) {
+    event.param.ud = {
+        .ah_attr = address_vector(remote_.address()), .qp_num = cause.qpn, .qkey = cause.queue_key};
   }
-  event->set_private_data(
-      cause->private_data().subspan(is_request(cause->kind) ? wire::CmIpHeader::size : 0));
-  return event;
+  event.set_private_data(
+      cause.private_data().subspan(is_request(cause.kind) ? wire::CmIpHeader::size : 0));
 }
 
 // A program that manages its own may have given any number, or reused the queue pair.
@@ -214,6 +219,7 @@ void SoftBackend::connect(rdma_conn_param param) {
   if (route.destination.is_multicast()) {
     throw Failure(EINVAL, "the destination is a multicast group; join it instead");
   }
+  reserve_events();
   auto engine = device_.lock();
   engine.will_block();
   terms_.receive_psn = device_.connections().draw_psn();

@@ -1,6 +1,7 @@
 #include "transport/endpoint.hpp"
 
 #include "base/log.hpp"
+#include "wire/address_format.hpp"
 
 namespace verbline {
 
@@ -24,7 +25,7 @@ void Endpoint::fail(const char* cause, ibv_qp_state next_state) {
     log::info("queue pair {:#08x} failed: {}", qpn, cause);
   } else {
     log::info("queue pair {:#08x} to {:#08x} at {} failed: {}", qpn, attributes.dest_qp_num,
-              route.destination.to_string(), cause);
+              route.destination, cause);
   }
 }
 

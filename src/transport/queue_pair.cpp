@@ -124,10 +124,12 @@ void QueuePair::modify(const ibv_qp_attr& next, int mask, const Address& source)
   }
 
   const ibv_qp_attr before = std::exchange(endpoint_.attributes, next);
+  const Route route_before = endpoint_.route;
   try {
     if (to == IBV_QPS_RTR || (mask & IBV_QP_AV) != 0) connect(source);
   } catch (const std::exception&) {
     endpoint_.attributes = before;
+    endpoint_.route = route_before;
     throw;
   }
   if (to == IBV_QPS_RTR) responder_->start(wire::first_psn(next.rq_psn));
@@ -176,6 +178,17 @@ void QueuePair::use_channel(std::unique_ptr<Channel> channel) {
   responder_->on_new_channel();
 }
 
+// Memory ran out in the middle of a step, so the channel cannot be trusted again. It stays until
+// the next timer, since the burst under way may point into it.
+void QueuePair::abandon_channel() {
+  if (channel_) abandoned_channel_ = std::move(channel_);
+  use_channel(nullptr);
+  negotiation_.reset();
+  if (!endpoint_.failed()) endpoint_.raise(IBV_EVENT_QP_FATAL);
+  fail("the process ran out of memory; free some, then connect again");
+  wake_by(endpoint_.now());
+}
+
 void QueuePair::use_standard_mode() {
   use_channel(std::make_unique<StandardChannel>(endpoint_, *requester_, *responder_));
 }
@@ -186,7 +199,7 @@ void QueuePair::use_extended_mode() {
   endpoint_.count(Counter::extended_connections);
 }
 
-void QueuePair::receive(const InPacket& packet) {
+void QueuePair::receive(const InPacket& packet) try {
   if (!channel_) return endpoint_.count(Counter::drop_wrong_state);
   if ((load_big_endian<std::uint16_t>(&packet.bytes[2]) & partition_mask) != partition_mask) {
     return endpoint_.count(Counter::drop_wrong_partition);
@@ -200,6 +213,8 @@ void QueuePair::receive(const InPacket& packet) {
   if (negotiation_ && !is_extended() && !endpoint_.failed()) watch_for_frames(packet);
   channel_->receive(packet);
   unsettle();
+} catch (const std::exception&) {
+  abandon_channel();
 }
 
 // The first frame that carries our nonce shows that the peer has switched.
@@ -214,10 +229,11 @@ void QueuePair::watch_for_frames(const InPacket& packet) {
   negotiation_->on_frame();
 }
 
-void QueuePair::on_offer(const wire::Offer& offer, const Route& route) {
+void QueuePair::on_offer(const wire::Offer& offer, const Route& route) try {
   const std::uint32_t sender = offer.is_answer ? offer.answerer_qpn : offer.asker_qpn;
   if (!negotiation_ || endpoint_.failed()) return endpoint_.count(Counter::drop_wrong_state);
-  if (route.source != endpoint_.route.destination || sender != endpoint_.attributes.dest_qp_num) {
+  if (route.source != endpoint_.route.destination || route.destination != endpoint_.route.source ||
+      sender != endpoint_.attributes.dest_qp_num) {
     return endpoint_.count(Counter::drop_wrong_source);
   }
   const Negotiation::Outcome outcome = negotiation_->on_offer(offer);
@@ -228,6 +244,8 @@ void QueuePair::on_offer(const wire::Offer& offer, const Route& route) {
   }
   if (outcome == Negotiation::Outcome::restarted) use_standard_mode();
   unsettle();
+} catch (const std::exception&) {
+  abandon_channel();
 }
 
 void QueuePair::enter(ibv_qp_state error_state) {
@@ -274,7 +292,7 @@ void QueuePair::schedule() {
   wake_by(std::min({requester_->deadline(), channel_->deadline(), ack_hold_.deadline()}));
 }
 
-void QueuePair::take_turn(Lane lane) {
+void QueuePair::take_turn(Lane lane) try {
   const Outbox& outbox = endpoint_.environment.outbox;
   const std::size_t packets_before = outbox.size();
   const wire::Psn psn_before = requester_->next_psn();
@@ -283,6 +301,8 @@ void QueuePair::take_turn(Lane lane) {
   // Out of buffers: asking again at once would spin.
   if (outbox.size() == packets_before && channel_->wants_turn(lane)) channel_->peer().pause(1ms);
   settle();
+} catch (const std::exception&) {
+  abandon_channel();
 }
 
 void QueuePair::release_ack() {
@@ -300,11 +320,14 @@ void QueuePair::send_ack() {
   wake_by(channel_->deadline());
 }
 
-void QueuePair::on_timer(Instant /*now*/) {
+void QueuePair::on_timer(Instant /*now*/) try {
+  abandoned_channel_.reset();
   if (!channel_) return;
   if (requester_->on_deadline() && !endpoint_.failed()) channel_->on_timeout();
   channel_->on_deadline();
   settle();
+} catch (const std::exception&) {
+  abandon_channel();
 }
 
 }  // namespace verbline

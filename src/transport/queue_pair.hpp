@@ -61,6 +61,7 @@ class QueuePair final : private Timer {
   void reset();
   void connect(const Address& source);
   void use_channel(std::unique_ptr<Channel> channel);
+  void abandon_channel();
   void use_standard_mode();
   void use_extended_mode();
   void watch_for_frames(const InPacket& packet);
@@ -74,6 +75,7 @@ class QueuePair final : private Timer {
   std::optional<Requester> requester_;
   std::optional<Responder> responder_;
   std::unique_ptr<Channel> channel_;
+  std::unique_ptr<Channel> abandoned_channel_;
   std::optional<Negotiation> negotiation_;
   AckHold ack_hold_;
   bool draining_ = false;

@@ -39,6 +39,8 @@ int req_notify_cq(ibv_cq* cq, int solicited_only) {
   return guarded("ibv_req_notify_cq", [&] {
     soft.device.check_own();
     Progress::Lock engine(soft.home.progress);
+    // The program will sleep until the event comes, so it must not be lost.
+    if (soft.notified) soft.notified->events.make_room(soft.notified->users);
     soft.queue.arm(solicited_only != 0);
     if (soft.notified) engine.will_block();
   });

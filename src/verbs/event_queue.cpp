@@ -35,14 +35,23 @@ EventQueue::EventQueue() : tokens_(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE)) {
     throw SetupFailure(errno, "cannot open an event descriptor: {}; raise 'ulimit -n'",
                        std::strerror(errno));
   }
+  make_room(spare_entries);
+}
+
+void EventQueue::make_room(std::size_t count) {
+  const std::lock_guard lock(mutex_);
+  entries_.reserve(entries_.size() + count);
 }
 
 void EventQueue::push(const ibv_async_event& event, Unacknowledged* owner) noexcept {
+  bool stored = false;
   try {
     const std::lock_guard lock(mutex_);
     entries_.push_back({event, owner});
+    stored = true;
+    entries_.reserve(entries_.size() + spare_entries);
   } catch (const std::bad_alloc&) {
-    return log::write("out of memory: an event is lost");
+    if (!stored) return log::write("out of memory: an event is lost");
   }
   // Not write(), which is a cancellation point: the caller holds the engine's lock.
   const std::uint64_t one = 1;

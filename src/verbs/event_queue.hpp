@@ -35,6 +35,8 @@ class EventQueue {
 
   int descriptor() const { return tokens_.get(); }
 
+  // So that this many more events need no memory. Throws std::bad_alloc.
+  void make_room(std::size_t count);
   // `owner` is null for an event about the port.
   void push(const ibv_async_event& event, Unacknowledged* owner) noexcept;
   // Waits as read() does: it honours O_NONBLOCK and SA_RESTART, and is a cancellation point.
@@ -44,6 +46,9 @@ class EventQueue {
   void retire(Unacknowledged& owner);
 
  private:
+  // Kept free, since an event may well say that memory has run out.
+  static constexpr std::size_t spare_entries = 64;
+
   struct Entry {
     ibv_async_event event;
     Unacknowledged* owner;

@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include "wire/address_format.hpp"
+
 namespace verbline {
 
 std::optional<Address> Address::parse(std::string_view text) {
@@ -20,10 +22,12 @@ bool Address::is_unspecified() const {
   return std::ranges::all_of(raw(), [](std::uint8_t byte) { return byte == 0; });
 }
 
-std::string Address::to_string() const {
+std::string Address::to_string() const { return text_of(*this).data(); }
+
+std::array<char, INET6_ADDRSTRLEN> text_of(const Address& address) {
   std::array<char, INET6_ADDRSTRLEN> text{};
-  inet_ntop(is_ipv4() ? AF_INET : AF_INET6, raw().data(), text.data(), text.size());
-  return text.data();
+  inet_ntop(address.is_ipv4() ? AF_INET : AF_INET6, address.raw().data(), text.data(), text.size());
+  return text;
 }
 
 }  // namespace verbline

@@ -74,6 +74,8 @@ void Groups::join(const Address& group, const Address& local) {
   if (groups_.size() == max_groups && !contains(group)) {
     throw Failure(ENOMEM, "the port is in {} multicast groups already; leave some", max_groups);
   }
+  // So that nothing can fail once the group is entered, nor when it is left.
+  if (filter_.capacity() <= groups_.size()) filter_.reserve(2 * groups_.size() + 1);
   if (groups_.try_emplace(group, Membership{local}).first->second.joins++ > 0) return;
   update_filter();
   report(group, local, true);
@@ -107,10 +109,9 @@ void Groups::report(const Address& group, const Address& local, bool member) {
 }
 
 void Groups::update_filter() {
-  std::vector<Mac> macs;
-  macs.reserve(groups_.size());
-  for (const auto& entry : groups_) macs.push_back(mac_of_group(entry.first));
-  interface_.port().accept_groups(macs);
+  filter_.clear();
+  for (const auto& entry : groups_) filter_.push_back(mac_of_group(entry.first));
+  interface_.port().accept_groups(filter_);
 }
 
 }  // namespace verbline::ethernet

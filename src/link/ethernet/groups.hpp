@@ -38,6 +38,7 @@ class Groups {
 
   Interface& interface_;
   std::map<Address, Membership> groups_;
+  std::vector<Mac> filter_;
   Address last_reported_;
   Instant deadline_ = never;
 };

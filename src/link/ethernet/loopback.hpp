@@ -29,6 +29,7 @@ class Loopback {
 
   // Moves every packet to `burst`. Their bytes stay valid until the next call.
   void drain(std::vector<InPacket>& burst) {
+    burst.reserve(burst.size() + waiting_.size());
     std::swap(filling_, delivered_);
     for (const Waiting& packet : waiting_) {
       burst.push_back(

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/log.hpp"
+#include "wire/address_format.hpp"
 
 namespace verbline::ethernet {
 namespace {
@@ -38,10 +39,10 @@ std::uint8_t* Neighbours::hold(const Route& route, std::size_t size) {
     interface_.counters().add(LinkCounter::drop_no_route);
     return nullptr;
   }
-  ++held_count_;
   auto& held = search->second.held;
   held.push_back({interface_.header_to({}, type_of(route.destination), route.traffic_class),
                   std::vector<std::uint8_t>(size)});
+  ++held_count_;
   return held.back().bytes.data();
 }
 
@@ -50,7 +51,7 @@ void Neighbours::handle(const Discovery& message, Instant now) {
   if (interface_.owns(message.sender)) {
     if (std::exchange(conflict_reported_, true)) return;
     return log::error("another host on the link claims {}; give --addr an address that is free",
-                      message.sender.to_string());
+                      message.sender);
   }
   const bool for_us = message.asked_for && interface_.owns(*message.asked_for);
   if (for_us) answer(interface_, message);
@@ -74,23 +75,24 @@ void Neighbours::poll(Instant now) {
 }
 
 void Neighbours::ask(const Address& target, Search& search, Instant now) {
-  solicit(interface_, search.own, target);
   search.next = now + std::clamp(now - search.started, first_pause, longest_pause);
   deadline_ = std::min(deadline_, search.next);
+  solicit(interface_, search.own, target);
 }
 
 // A host that asks for us will soon be answered, so it is worth a free entry. Only our own search
 // may take another's.
 void Neighbours::learn(const Address& address, const Mac& mac, bool wanted, Instant now) {
-  const auto search = searches_.extract(address);
+  const auto search = searches_.find(address);
+  const bool sought = search != searches_.end();
   if (!known_.contains(address)) {
     const bool full = known_.size() == max_entries;
-    if (!search && (full || !wanted)) return;
+    if (!sought && (full || !wanted)) return;
     if (full) evict_one();
   }
   known_[address] = {mac, now + lifetime};
   recent_ = {};
-  if (search) release(search.mapped(), mac);
+  if (sought) release(searches_.extract(search).mapped(), mac);
 }
 
 // Takes the entries in turn. One that is still in use costs a single question to get back.
@@ -113,7 +115,7 @@ void Neighbours::release(const Search& search, const Mac& mac) {
 
 void Neighbours::give_up(const Address& target, const Search& search) {
   log::info("{} does not answer {}; check the peer, the prefix length of --addr, and --gateway",
-            target.to_string(), target.is_ipv4() ? "ARP" : "neighbour discovery");
+            target, target.is_ipv4() ? "ARP" : "neighbour discovery");
   held_count_ -= search.held.size();
   interface_.counters().add(LinkCounter::drop_no_route, search.held.size());
   known_.erase(target);
