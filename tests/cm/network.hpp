@@ -8,9 +8,13 @@
 #include <vector>
 
 #include "cm/manager.hpp"
+#include "fuzz/allocation_faults.hpp"
 
 // Processes with real connection managers, on hosts joined by a faulty network in virtual time.
 namespace verbline::cm::test {
+
+using verbline::test::exposed;
+using verbline::test::Sheltered;
 
 inline constexpr std::uint16_t space = RDMA_PS_TCP;
 
@@ -49,6 +53,7 @@ struct Network {
 // A program's end of a connection.
 struct End final : Observer {
   void on_event(rdma_cm_event_type type, int event_status, const Message* message) override {
+    const Sheltered sheltered;
     events.push_back(type);
     if (type != RDMA_CM_EVENT_TIMEWAIT_EXIT) status = event_status;
     if (message) cause = *message;
@@ -148,17 +153,20 @@ inline Process& Network::start(const char* address, Duration peer_timeout) {
 
 // Any running process on the address may be the one to receive it.
 inline void Network::send(const Datagram& datagram) {
+  const Sheltered sheltered;
   sent.push_back(datagram);
   if (random.chance(loss) || (drop_if && drop_if(datagram))) return;
   for (int copies = random.chance(duplication) ? 2 : 1; copies > 0; --copies) {
     due.emplace(now + 20us + jitter * random.below(1000) / 1000, [this, datagram] {
+      const Sheltered sheltered;
       std::vector<Process*> members;
       for (const auto& process : processes) {
         if (process->running() && process->address == datagram.route.destination) {
           members.push_back(process.get());
         }
       }
-      if (!members.empty()) members[random.next() % members.size()]->receive(datagram, false);
+      if (members.empty()) return;
+      exposed([&] { members[random.next() % members.size()]->receive(datagram, false); });
     });
   }
 }

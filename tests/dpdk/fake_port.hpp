@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "fuzz/allocation_faults.hpp"
 #include "link/ethernet/port.hpp"
 
 namespace verbline::test {
@@ -25,16 +26,21 @@ class FakePort final : public ethernet::Port {
   ethernet::PortState state() override { return current_state; }
   ethernet::PortDrops take_drops() override { return {}; }
   void accept_groups(std::span<const ethernet::Mac> macs) override {
+    const Sheltered sheltered;
     groups.assign(macs.begin(), macs.end());
   }
 
   std::span<const Bytes> receive(Instant /*now*/) override {
+    const Sheltered sheltered;
     delivered_ = std::exchange(arriving, {});
     burst_.assign(delivered_.begin(), delivered_.end());
     return burst_;
   }
 
-  std::uint8_t* append(std::size_t size) override { return sent.emplace_back(size, 0xee).data(); }
+  std::uint8_t* append(std::size_t size) override {
+    const Sheltered sheltered;
+    return sent.emplace_back(size, 0xee).data();
+  }
   void offload_udp_checksum(std::size_t /*ethernet_header_size*/) override { ++offloaded_frames; }
   bool flush(Instant /*now*/) override { return true; }
   int descriptor() const override { return -1; }

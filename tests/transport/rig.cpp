@@ -27,14 +27,14 @@ void WireLink::send(std::span<OutPacket> packets, Instant now) {
   }
 }
 
-Host::Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed)
+Host::Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed, std::size_t size)
     : address(*Address::parse(ip)),
       link(wire, address),
       random(seed),
-      memory(memory_size),
+      memory(size),
       engine(link, random, {.extended = extended}),
-      key(add_region(0, memory_size, all_access)) {
-  for (std::size_t i = 0; i < memory_size; i += 8) {
+      key(add_region(0, size, all_access)) {
+  for (std::size_t i = 0; i < size; i += 8) {
     const std::uint64_t noise = random.next();
     std::memcpy(&memory[i], &noise, 8);
   }
@@ -89,9 +89,9 @@ void Host::post_receive(std::uint64_t id, std::vector<ibv_sge> segments) const {
   if (refusal) throw std::runtime_error(refusal.reason);
 }
 
-Rig::Rig(bool a_extended, bool b_extended, std::uint64_t seed)
-    : a(wire, "198.18.0.1", a_extended, 2 * seed),
-      b(wire, "198.18.0.2", b_extended, 2 * seed + 1) {}
+Rig::Rig(bool a_extended, bool b_extended, std::uint64_t seed, std::size_t memory_size)
+    : a(wire, "198.18.0.1", a_extended, 2 * seed, memory_size),
+      b(wire, "198.18.0.2", b_extended, 2 * seed + 1, memory_size) {}
 
 void Rig::connect(const Options& options, ibv_qp_type type) {
   for (Host* host : {&a, &b}) {

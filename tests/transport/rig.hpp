@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "fuzz/allocation_faults.hpp"
 #include "link/local_mailboxes.hpp"
 
 // Two engines joined by a wire that a test controls, in virtual time.
@@ -47,6 +48,9 @@ class WireLink final : public Link {
   bool claim(Mailbox mailbox) override { return mailboxes_.claim(mailbox); }
   void release(Mailbox mailbox) override { mailboxes_.release(mailbox); }
   bool forward(Mailbox, const InPacket&) override { return false; }
+  Shortcut shortcut(const Route&, std::uint8_t, Instant) override { return offered_shortcut; }
+
+  Shortcut offered_shortcut;
 
  private:
   LinkProperties properties_{.name = "wire",
@@ -67,8 +71,12 @@ struct Host final : Observer {
   static constexpr Domain domain = 7;
   static constexpr std::size_t memory_size = 512 * 1024;
 
-  Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed);
-  void on_event(ibv_event_type event) override { events.push_back(event); }
+  Host(Wire& wire, const char* ip, bool extended, std::uint64_t seed,
+       std::size_t size = memory_size);
+  void on_event(ibv_event_type event) override {
+    const Sheltered sheltered;
+    events.push_back(event);
+  }
   void on_completion() override { ++notifications; }
 
   QueuePairConfig config(ibv_qp_type type);
@@ -107,7 +115,8 @@ struct Options {
 
 class Rig {
  public:
-  Rig(bool a_extended, bool b_extended, std::uint64_t seed = 1);
+  Rig(bool a_extended, bool b_extended, std::uint64_t seed = 1,
+      std::size_t memory_size = Host::memory_size);
 
   // Makes the queue pairs that are missing, and takes both to RTS. No time passes.
   void connect(const Options& options = {}, ibv_qp_type type = IBV_QPT_RC);

@@ -1,0 +1,197 @@
+// What a peer can make us hold or send, and what happens when memory runs out.
+#include <gtest/gtest.h>
+
+#include "base/log.hpp"
+#include "cm/network.hpp"
+#include "fuzz/allocation_faults.hpp"
+#include "transport/rig.hpp"
+#include "wire/frame.hpp"
+#include "wire/offer.hpp"
+
+namespace verbline::test {
+namespace {
+
+using Packet = std::vector<std::uint8_t>;
+
+// The test plays host a, which never answers.
+class HostilePeer : public Rig, public testing::Test {
+ protected:
+  HostilePeer() : Rig(true, true) {}
+
+  // Connects one more queue pair of b, and returns the header of the frame that it expects.
+  wire::FrameHeader open_extended() {
+    wire::FrameHeader next;
+    wire.fate = [&](Datagram& datagram) {
+      if (wire::Frame frame; wire::is_frame(datagram.opcode()) && parse(datagram.bytes, frame)) {
+        (datagram.route.source == b.address ? next.sequence : next.delivered) =
+            frame.header.delivered;
+      }
+      return std::vector{Wire::latency};
+    };
+    a.qp = b.qp = nullptr;
+    connect();
+    run_for(1ms);
+    EXPECT_TRUE(b.qp->is_extended());
+    wire.fate = [](Datagram&) { return std::vector<Duration>(); };
+    return next;
+  }
+
+  wire::Headers read_request(std::uint32_t index, std::uint32_t length) const {
+    return {.opcode = opcode_of(wire::Service::rc, wire::Operation::read_request),
+            .destination_qpn = b.qp->qpn(),
+            .psn = Options().psn + index,
+            .remote_key = b.key,
+            .length = length,
+            .address = b.address_of(0)};
+  }
+
+  void send_frame(const wire::FrameHeader& header, const wire::Headers& inner) {
+    Packet bytes(wire::max_header_size);
+    bytes.resize(wire::write_data_frame(header, inner, 0, bytes.data()));
+    b.qp->receive({{a.address, b.address}, bytes});
+  }
+};
+
+TEST_F(HostilePeer, GapsHoldAWindowEachAnd64MiBInAll) {
+  wire::FrameHeader first;
+  for (std::uint64_t connections = 1; connections <= 9; ++connections) {
+    first = open_extended();
+    wire::FrameHeader early = first;
+    for (int i = 0; i < 2100; ++i) {
+      ++early.sequence;
+      send_frame(early, read_request(1, 0));
+    }
+    EXPECT_EQ(b.count(Counter::reordered_packets),
+              std::min<std::uint64_t>(2047 * connections, 16384));
+  }
+  send_frame(first, read_request(0, 0));
+  EXPECT_GT(b.qp->query().rq_psn, Options().psn) << "the next frame in order needs no buffer";
+}
+
+TEST_F(HostilePeer, UnacknowledgedResponsesStopAtTheWindowAndThenTheProbesStop) {
+  wire::FrameHeader header = open_extended();
+  for (std::uint32_t i = 0; i < 100; ++i, ++header.sequence) {
+    send_frame(header, read_request(512 * i, Host::memory_size));
+  }
+  run_for(10min);
+  EXPECT_GT(b.count(Counter::response_packets), 0);
+  EXPECT_LE(b.count(Counter::response_packets), wire::max_frame_window);
+  EXPECT_EQ(b.engine.deadline(), never);
+}
+
+TEST_F(HostilePeer, TooManyReadsAtOnceEndTheConnection) {
+  connect();
+  Packet bytes(wire::max_header_size);
+  for (std::uint32_t i = 0; i <= 256; ++i) {
+    EXPECT_FALSE(b.qp->endpoint().failed());
+    const std::size_t size = wire::write(read_request(i, 8), 0, bytes.data());
+    b.qp->receive({{a.address, b.address}, Bytes(bytes).first(size)});
+  }
+  EXPECT_TRUE(b.qp->endpoint().failed());
+}
+
+TEST_F(HostilePeer, AnswersToQuestionsWaitInABoundedQueue) {
+  const wire::Headers headers{.opcode = opcode_of(wire::Service::ud, wire::Operation::send_only),
+                              .destination_qpn = wire::management_qpn,
+                              .queue_key = wire::management_queue_key};
+  wire::Mad question{};
+  wire::MadHeader{.management_class = 0x31, .method = wire::mad_method::get}.write(question);
+  Packet bytes(wire::max_header_size);
+  bytes.resize(wire::write(headers, question.size(), bytes.data()));
+  bytes.insert(bytes.end(), question.begin(), question.end());
+  for (int i = 0; i < 16384 + 5; ++i)
+    b.engine.management().receive({{a.address, b.address}, bytes});
+  EXPECT_EQ(b.count(Counter::drop_no_buffer), 5);
+}
+
+TEST_F(HostilePeer, OffersCountOnlyOnTheConnectionsOwnAddresses) {
+  open_extended();
+  const Address stranger = *Address::parse("198.18.0.66");
+  const wire::Offer restart{
+      .asker_qpn = a.qp->qpn(), .answerer_qpn = b.qp->qpn(), .window_frames = 1, .window_bytes = 1};
+  b.qp->on_offer(restart, {stranger, b.address});
+  b.qp->on_offer(restart, {a.address, stranger});
+  EXPECT_EQ(b.count(Counter::drop_wrong_source), 2);
+  EXPECT_TRUE(b.qp->is_extended());
+}
+
+TEST(Limits, ConnectionsThatNeverAnswerTheirDisconnectAreBounded) {
+  cm::test::Network network;
+  network.loss = 1;
+  cm::test::Process& server = network.start("192.0.2.2");
+  server.serve(7);
+  const Route route{*Address::parse("192.0.2.1"), server.address};
+  cm::Message request{.service_id = wire::service_id_of(cm::test::space, 7),
+                      .local_gid = route.source,
+                      .remote_gid = route.destination,
+                      .mtu = IBV_MTU_1024};
+  wire::CmIpHeader{route.source, route.destination}.write(request);
+  cm::test::Datagram datagram{route, request.serialize()};
+  for (std::uint32_t id = 1; id <= 66000; ++id) {
+    store_big_endian<4>(&datagram.mad[wire::mad_header_size], id);
+    server.receive(datagram, false);
+    ASSERT_EQ(server.requests.size(), 1);
+    server.requests.back().endpoint->accept({.kind = cm::Kind::rep}, network.now);
+    server.close(server.requests.back());
+    server.requests.clear();
+    network.sent.clear();
+  }
+  EXPECT_EQ(server.manager.endpoint_count(), 65536);
+}
+
+TEST(Limits, TheLogTakesAHundredLinesASecond) {
+  testing::internal::CaptureStderr();
+  const std::time_t start = std::time(nullptr);
+  for (int i = 0; i < 5000; ++i) log::write("a line that a peer caused");
+  const std::time_t seconds = std::time(nullptr) - start + 1;
+  const auto lines = std::ranges::count(testing::internal::GetCapturedStderr(), '\n');
+  EXPECT_GT(lines, 0);
+  EXPECT_LE(lines, 100 * seconds);
+}
+
+// Moves data both ways under loss, with a run of allocations failing. False if none did.
+bool survives_failure(bool extended, int passing, int failing) {
+  const FaultyRun faulty;
+  Rig rig(extended, extended, 1, 64 * 1024);
+  rig.wire.fate = [count = 0](Datagram&) mutable {
+    return ++count % 7 == 0 ? std::vector<Duration>() : std::vector{Wire::latency};
+  };
+  rig.connect();
+  rig.b.post_receive(0, {rig.b.segment(0, 5000)});
+  rig.a.post(request(IBV_WR_SEND, rig.b), {rig.a.segment(0, 5000)});
+  rig.a.post(atomic_request(IBV_WR_ATOMIC_FETCH_AND_ADD, rig.b, 8000, 1), {rig.a.segment(8000, 8)});
+  rig.a.post(request(IBV_WR_RDMA_READ, rig.b, 0, 1), {rig.a.segment(10000, 5000)});
+
+  const std::uint64_t before = AllocationFaults::count();
+  AllocationFaults::plan(passing, failing);
+  exposed([&] { rig.run_for(10s); });
+
+  const auto fatal = [](const Host& host) {
+    return std::ranges::count(host.events, IBV_EVENT_QP_FATAL);
+  };
+  std::array<ibv_wc, 4> done{};
+  EXPECT_EQ(rig.a.sent.poll(4, done.data()), 3) << "every request ends";
+  if (done[2].status == IBV_WC_SUCCESS) {
+    EXPECT_EQ(rig.a.bytes(10000, 5000), rig.a.bytes(0, 5000));
+  } else {
+    EXPECT_GT(fatal(rig.a) + fatal(rig.b), 0) << "the program is told why";
+  }
+  for (const Host* host : {&rig.a, &rig.b}) {
+    EXPECT_LE(fatal(*host), host->qp->state() == IBV_QPS_ERR ? 1 : 0);
+  }
+  return AllocationFaults::count() > before;
+}
+
+TEST(Limits, AnyAllocationOnTheDataPathMayFail) {
+  for (const bool extended : {false, true}) {
+    int passing = 0;
+    for (; !HasFailure(); ++passing) {
+      SCOPED_TRACE(testing::Message() << "extended " << extended << ", allocation " << passing);
+      if (!survives_failure(extended, passing, 1 + passing % 3)) break;
+    }
+    EXPECT_GT(passing, 20);
+  }
+}
+
+}  // namespace
+}  // namespace verbline::test

@@ -1,0 +1,118 @@
+// The parsers of wire/: none reads past its bytes, and what one accepts is written back the same.
+#include "fuzz/target.hpp"
+#include "wire/cm_message.hpp"
+#include "wire/frame.hpp"
+#include "wire/icrc.hpp"
+#include "wire/offer.hpp"
+
+namespace verbline::fuzz {
+namespace {
+
+std::vector<std::uint8_t> joined(Bytes header, std::initializer_list<Bytes> pieces) {
+  std::vector<std::uint8_t> bytes = copy_of(header);
+  for (const Bytes piece : pieces) bytes.insert(bytes.end(), piece.begin(), piece.end());
+  bytes.resize(bytes.size() + wire::padding_for(bytes.size()));
+  return bytes;
+}
+
+void check_same(const wire::Packet& first, const wire::Packet& second) {
+  require(first.headers == second.headers && std::ranges::equal(first.payload, second.payload),
+          "a packet survives being written again");
+}
+
+void check_packet(Bytes bytes) {
+  wire::Packet packet;
+  if (!wire::parse(bytes, packet)) return;
+  require(lies_within(packet.payload, bytes), "a payload lies within its packet");
+  require(packet.payload.size() <= wire::max_payload_size, "a payload fits a buffer");
+  std::array<std::uint8_t, wire::max_header_size> header{};
+  const std::size_t size = wire::write(packet.headers, packet.payload.size(), header.data());
+  const auto written = joined(Bytes(header).first(size), {packet.payload});
+  wire::Packet again;
+  require(wire::parse(written, again), "what is written parses");
+  check_same(packet, again);
+}
+
+void check_frame(Bytes bytes) {
+  wire::Frame frame;
+  if (bytes.empty() || !wire::is_frame(bytes[0]) || !wire::parse(bytes, frame)) return;
+  const auto& [headers, payload] = frame.packet;
+  for (const Bytes part : {payload, frame.ack.marks, frame.ack.bitmap}) {
+    require(lies_within(part, bytes), "a frame's parts lie within it");
+  }
+  std::array<std::uint8_t, wire::max_header_size> header{};
+  const std::size_t size =
+      frame.is_data ? wire::write_data_frame(frame.header, headers, payload.size(), header.data())
+                    : wire::write_ack_frame(frame.header, frame.ack, headers.destination_qpn,
+                                            headers.ack_request, header.data());
+  const auto written =
+      joined(Bytes(header).first(size), {payload, frame.ack.marks, frame.ack.bitmap});
+  wire::Frame again;
+  require(wire::parse(written, again), "what is written parses");
+  if (frame.is_data) check_same(frame.packet, again.packet);
+  wire::Packet piece = frame.packet;
+  const std::size_t mtu = frame.header.large_mtu;
+  for (std::size_t at = 0; mtu > 0 && at < payload.size(); at += mtu) {
+    wire::select_piece(frame, at, piece);
+    require(lies_within(piece.payload, payload), "a large frame's pieces lie within it");
+  }
+  require(again.header.sequence == frame.header.sequence &&
+              again.header.delivered == frame.header.delivered &&
+              again.header.executed == frame.header.executed &&
+              std::ranges::equal(again.ack.marks, frame.ack.marks) &&
+              std::ranges::equal(again.ack.bitmap, frame.ack.bitmap),
+          "a frame survives being written again");
+}
+
+void check_datagram(Bytes bytes) {
+  wire::Mad mad{};
+  std::copy_n(bytes.begin(), std::min(bytes.size(), mad.size()), mad.begin());
+  if (const auto offer = wire::parse_offer(mad)) {
+    const wire::Mad written = wire::write_offer(*offer);
+    require(wire::write_offer(wire::parse_offer(written).value()) == written,
+            "an offer survives being written again");
+  }
+  if (const auto message = wire::CmMessage::parse(mad)) {
+    require(wire::CmMessage::parse(message->serialize()) == message,
+            "a connection message survives being written again");
+    wire::CmIpHeader::read(*message);
+  }
+}
+
+void check_icrc(std::vector<std::uint8_t> datagram, const wire::Envelope& envelope,
+                std::size_t victim) {
+  static_cast<void>(wire::check_icrc_without_id(envelope, datagram));
+  if (datagram.size() < wire::bth_size + wire::icrc_size) {
+    return require(!wire::check_icrc(envelope, datagram), "a runt has no ICRC");
+  }
+  wire::write_icrc(envelope, datagram);
+  require(wire::check_icrc(envelope, datagram), "a written ICRC is right");
+  if (envelope.destination.is_ipv4() && !wire::is_frame(datagram[0])) {
+    wire::Envelope blind = envelope;
+    blind.ip_id = 0;
+    require(wire::check_icrc_without_id(blind, datagram) == envelope.ip_id,
+            "the IP identification is solved for");
+  }
+  // Switches may change byte 4.
+  victim %= datagram.size();
+  datagram[victim] ^= 1;
+  require(wire::check_icrc(envelope, datagram) == (victim == 4), "a changed bit is noticed");
+}
+
+const Target target("packet", [](Input input) {
+  const Address address = *Address::parse(input.flag() ? "2001:db8::1" : "198.18.0.1");
+  const wire::Envelope envelope{address, address, 0xc000, input.number<std::uint16_t>()};
+  const std::size_t victim = input.number<std::uint16_t>();
+  // Full-sized packets need no full-sized inputs.
+  const std::size_t zeros = input.rarely() ? input.below(5000) : 0;
+  const Bytes start = input.rest();
+  std::vector<std::uint8_t> bytes(start.size() + zeros);
+  std::ranges::copy(start, bytes.begin());
+  check_packet(bytes);
+  check_frame(bytes);
+  check_datagram(bytes);
+  check_icrc(bytes, envelope, victim);
+});
+
+}  // namespace
+}  // namespace verbline::fuzz
