@@ -74,9 +74,10 @@ class Perftest:
                            "--", *command, "-F"] for link in links)
         return meeting(rig, server, [*client, ADDRESS[SERVER]], hosts[1])
 
-    def stream(self, rig: Rig, seconds: int, operation: str, size: int) -> list[float]:
+    def stream(self, rig: Rig, seconds: int, operation: str, size: int,
+               *more: str) -> list[float]:
         with self.start(rig, f"ib_{operation}_bw", "-s", str(size), "-D", str(seconds),
-                        "--report_gbits") as pair:
+                        "--report_gbits", *more) as pair:
             return last_row(pair, seconds)
 
     def bandwidth(self, operation: str) -> Callable[[Rig, int], float]:
@@ -84,6 +85,11 @@ class Perftest:
 
     def message_rate(self, rig: Rig, seconds: int) -> float:
         return self.stream(rig, seconds, "write", SMALL)[4]
+
+    def rate_on(self, queue_pairs: int) -> Callable[[Rig, int], float]:
+        """The first second is left out: each queue's first lap brings its pages into memory."""
+        return lambda rig, seconds: self.stream(rig, seconds + 2, "write", SMALL, "-f", "1",
+                                                "-q", str(queue_pairs), "-t", "64")[4]
 
     def latency(self, operation: str) -> Callable[[Rig, int], float]:
         def median(rig: Rig, seconds: int) -> float:

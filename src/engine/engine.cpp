@@ -129,22 +129,34 @@ void Engine::settle() {
 bool Engine::transmit(Instant now) {
   environment_.now = now;
   environment_.unsent_cost = 0;
+  return send_all(0);
+}
+
+bool Engine::transmit_batches(Instant now) {
+  environment_.now = now;
+  const bool sent = send_all(coalescing_limit);
+  if (environment_.ready_peers.empty()) environment_.unsent_cost = 0;
+  return sent;
+}
+
+bool Engine::send_all(std::size_t least_unsent) {
   settle();
   bool sent = false;
-  if (!environment_.ready_peers.empty() || management_.has_output()) sent = send_burst();
-  while (!environment_.acks_due.empty()) sent |= send_burst();
+  if (!environment_.ready_peers.empty() || management_.has_output())
+    sent = send_burst(least_unsent);
+  while (!environment_.acks_due.empty()) sent |= send_burst(least_unsent);
   return sent;
 }
 
 // Data goes first, since it carries acknowledgements that then need no packet of their own.
-bool Engine::send_burst() {
+bool Engine::send_burst(std::size_t least_unsent) {
   Outbox& outbox = environment_.outbox;
   const auto room = [this] {
     return unless_out_of_memory(environment_.counters, [this] { return link_.room(now()); });
   };
   outbox.restart(room());
   management_.fill_outbox();
-  fill_turns();
+  fill_turns(least_unsent);
   while (!environment_.acks_due.empty() && !outbox.full()) {
     environment_.acks_due.pop_front().send_ack();
   }
@@ -157,10 +169,10 @@ bool Engine::send_burst() {
   return any;
 }
 
-void Engine::fill_turns() {
+void Engine::fill_turns(std::size_t least_unsent) {
   const Outbox& outbox = environment_.outbox;
   while (!environment_.ready_peers.empty() && outbox.data_room() > 0 &&
-         outbox.size() < burst_target) {
+         outbox.size() < burst_target && environment_.unsent_cost >= least_unsent) {
     Peer& peer = environment_.ready_peers.pop_front();
     const Peer::Turn turn = peer.next_turn();
     if (turn.queue_pair != nullptr) turn.queue_pair->take_turn(turn.lane);

@@ -49,6 +49,9 @@ class Engine {
   bool poll(Instant now);
   // Only sends. True if any packet went.
   bool transmit(Instant now);
+  // The same for a caller that will post or poll again at once: what has been posted and would not
+  // fill a batch stays behind.
+  bool transmit_batches(Instant now);
   // Sends the acknowledgements that were waiting for a reply, for a process about to exit.
   void release_acks();
   // When poll() has work even if no packet arrives. May be in the past.
@@ -59,8 +62,10 @@ class Engine {
  private:
   void dispatch(const InPacket& packet);
   void settle();
-  bool send_burst();
-  void fill_turns();
+  // No turn starts once less than `least_unsent` of what was posted is left.
+  bool send_all(std::size_t least_unsent);
+  bool send_burst(std::size_t least_unsent);
+  void fill_turns(std::size_t least_unsent);
   void flush_acks_of(QueuePair& queue_pair);
 
   Link& link_;

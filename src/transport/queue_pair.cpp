@@ -89,7 +89,9 @@ Refusal QueuePair::post_send(const ibv_send_wr& request) {
   if (send_queue_.full()) {
     return {ENOMEM, "the send queue is full; wait for completions or raise max_send_wr"};
   }
-  if (send_queue_.empty()) endpoint_.environment.unsent_cost = urgent_cost;
+  // With packets in flight to that process, an answer will soon bring the next poll.
+  if (send_queue_.empty() && (!channel_ || peer()->in_flight() == 0))
+    endpoint_.environment.unsent_cost = urgent_cost;
   requester_->post(request);
   if (state() >= IBV_QPS_SQE) requester_->flush();
   unsettle();

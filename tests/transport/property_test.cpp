@@ -253,6 +253,7 @@ void run(std::uint64_t seed, bool extended, TransportCounters& seen) {
   SeededRandom random(seed);
   Rig rig(extended || random.chance(0.5), extended, seed);
   rig.wire.fate = Trouble(random, rig.now);
+  if (seed % 5 == 0) rig.a.link.offered_shortcut = rig.b.link.offered_shortcut = {1 << 17, 1 << 14};
   rig.connect(
       {.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + random.below(5)),
        .psn = random.chance(0.5) ? wire::psn_mask - random.below(100) : random.below(1 << 24),
