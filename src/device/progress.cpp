@@ -14,6 +14,7 @@
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "base/thread.hpp"
+#include "base/timed_lock.hpp"
 
 namespace verbline {
 namespace {
@@ -114,6 +115,15 @@ void Progress::Mutex::lock_as_caller() {
   ++waiting_callers;
   lock();
   --waiting_callers;
+}
+
+void Progress::wait_for_holder(Duration patience) {
+  for (Mutex* passed = nullptr; passed != mutex_.load();) {
+    passed = mutex_.load();
+    ++passed->waiting_callers;
+    if (lock_within(*passed, patience)) passed->unlock();
+    --passed->waiting_callers;
+  }
 }
 
 void Progress::acquire() {

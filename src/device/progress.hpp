@@ -68,6 +68,9 @@ class Progress {
   // The child must never use or destroy this object afterwards.
   void after_fork_in_child();
 
+  // Returns once whoever holds the lock now has let go of it, or after `patience`.
+  void wait_for_holder(Duration patience);
+
   // For locking several engines at once, whichever locks they share.
   void hold_own_mutex() { own_mutex_.lock_as_caller(); }
   void release_own_mutex() { own_mutex_.unlock(); }

@@ -172,15 +172,16 @@ void parse_cores(std::string_view text, Settings& settings) {
   }
 }
 
-void parse_busy_poll(std::string_view text, Settings& settings) {
-  settings.busy_poll = parse_choice<bool>(text, {{"on", true},
-                                                 {"off", false},
-                                                 {"yes", true},
-                                                 {"no", false},
-                                                 {"true", true},
-                                                 {"false", false},
-                                                 {"1", true},
-                                                 {"0", false}});
+template <bool Settings::* Field>
+void parse_switch(std::string_view text, Settings& settings) {
+  settings.*Field = parse_choice<bool>(text, {{"on", true},
+                                              {"off", false},
+                                              {"yes", true},
+                                              {"no", false},
+                                              {"true", true},
+                                              {"false", false},
+                                              {"1", true},
+                                              {"0", false}});
 }
 
 constinit std::atomic<const std::string*> key_file_override{nullptr};
@@ -209,7 +210,10 @@ constexpr auto table = std::to_array<SettingInfo>({
      parse_peer_timeout},
     {"engines", "COUNT", "Engines, each with a lock and a thread (default: 1)", parse_engines},
     {"pin", "CORE,...", "The cores of the engines' threads, such as 2,4-7", parse_cores},
-    {"busy-poll", "on|off", "on: the engines' threads never sleep", parse_busy_poll},
+    {"busy-poll", "on|off", "on: the engines' threads never sleep",
+     parse_switch<&Settings::busy_poll>},
+    {"userfaultfd", "on|off", "off: leave userfaultfd to the program (default: on)",
+     parse_switch<&Settings::userfaultfd>},
     key_file_setting,
     {"impair", "FAULT,...", "Faults for sent packets, such as loss=1%,delay=2ms",
      [](std::string_view text, Settings& settings) {

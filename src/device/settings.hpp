@@ -37,6 +37,8 @@ struct Settings {
   // For the engines' threads, in turn. Empty leaves them where the program may run.
   std::vector<unsigned> pinned_cores;
   bool busy_poll = false;
+  // Whether the kernel is asked to report on registered memory that is unmapped.
+  bool userfaultfd = true;
   Impairment impairment;
   std::string pcap_path;
   // An absolute path, or empty for no encryption.

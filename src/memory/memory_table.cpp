@@ -1,6 +1,7 @@
 #include "memory/memory_table.hpp"
 
 #include <cerrno>
+#include <utility>
 
 #include "base/failure.hpp"
 
@@ -8,6 +9,7 @@ namespace verbline {
 namespace {
 
 constexpr unsigned remote_change = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+constexpr std::size_t qpn_buckets = 1 << 14;
 
 void check_region(const Extent& extent) {
   if ((extent.access & remote_change) != 0 && (extent.access & IBV_ACCESS_LOCAL_WRITE) == 0) {
@@ -38,6 +40,8 @@ std::uint32_t MemoryTable::add_window(Domain domain, ibv_mw_type type) {
     throw Failure(EINVAL, "there is no window type {}; use IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
                   static_cast<int>(type));
   }
+  // Now, since binding must not allocate.
+  if (type == IBV_MW_TYPE_2) bound_by_qpn_.resize(qpn_buckets);
   return add(type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2, {.domain = domain});
 }
 
@@ -75,8 +79,12 @@ bool MemoryTable::bind(Domain domain, std::uint32_t qpn, const WindowBinding& bi
                     .length = binding.length};
   window->qpn = qpn;
   window->region = entries_.find(binding.region_key >> 8);
+  window->extent.backing = window->region->extent.backing;
   ++window->region->bound_windows;
-  ++bound_windows_;
+  if (window->kind == Kind::window_1) return true;
+  window->bound_from = &bound_by_qpn_[qpn % qpn_buckets];
+  window->next_bound = std::exchange(*window->bound_from, window);
+  if (window->next_bound != nullptr) window->next_bound->bound_from = &window->next_bound;
   return true;
 }
 
@@ -91,10 +99,11 @@ bool MemoryTable::invalidate(Domain domain, std::uint32_t key) {
 }
 
 void MemoryTable::unbind_from(std::uint32_t qpn) {
-  if (bound_windows_ == 0) return;
-  entries_.for_each([&](Entry& entry) {
-    if (entry.kind == Kind::window_2 && entry.qpn == qpn) unbind(entry);
-  });
+  if (bound_by_qpn_.empty()) return;
+  for (Entry* next = bound_by_qpn_[qpn % qpn_buckets]; next != nullptr;) {
+    Entry& window = *std::exchange(next, next->next_bound);
+    if (window.qpn == qpn) unbind(window);
+  }
 }
 
 std::uint32_t MemoryTable::add(Kind kind, const Extent& extent) {
@@ -123,7 +132,10 @@ MemoryTable::Entry& MemoryTable::without_windows(std::uint32_t key) {
 void MemoryTable::unbind(Entry& window) {
   if (window.region == nullptr) return;
   --window.region->bound_windows;
-  --bound_windows_;
+  if (window.kind == Kind::window_2) {
+    *window.bound_from = window.next_bound;
+    if (window.next_bound != nullptr) window.next_bound->bound_from = window.bound_from;
+  }
   window.region = nullptr;
   window.qpn = 0;
   window.extent = {.domain = window.extent.domain};

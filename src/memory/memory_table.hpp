@@ -4,9 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "base/id_table.hpp"
 #include "base/random.hpp"
+#include "memory/backing.hpp"
 
 namespace verbline {
 
@@ -21,6 +23,8 @@ struct Extent {
   // The address by which requests name the first byte.
   std::uint64_t iova = 0;
   std::uint64_t length = 0;
+  // Null if the memory is sure to stay.
+  Backing* backing = nullptr;
 };
 
 struct WindowBinding {
@@ -70,6 +74,9 @@ class MemoryTable {
  private:
   enum class Kind : std::uint8_t { region, window_1, window_2 };
 
+  static constexpr unsigned changing_access =
+      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
   struct Entry {
     Extent extent;
     std::uint32_t key = 0;
@@ -78,6 +85,9 @@ class MemoryTable {
     // Of a bound window.
     std::uint32_t qpn = 0;
     Entry* region = nullptr;
+    // The bound type 2 windows of the queue pairs in one bucket form a chain.
+    Entry* next_bound = nullptr;
+    Entry** bound_from = nullptr;
 
     std::uint8_t* find(Domain domain, std::uint32_t given_key, std::uint64_t address,
                        std::uint64_t length, unsigned access) const {
@@ -85,7 +95,10 @@ class MemoryTable {
       const bool granted = key == given_key && extent.domain == domain &&
                            (extent.access & access) == access && offset <= extent.length &&
                            length <= extent.length - offset;
-      return granted ? extent.memory + offset : nullptr;
+      if (!granted) return nullptr;
+      std::uint8_t* const memory = extent.memory + offset;
+      const bool writing = (access & changing_access) != 0;
+      return !extent.backing || extent.backing->holds(memory, length, writing) ? memory : nullptr;
     }
   };
 
@@ -95,7 +108,7 @@ class MemoryTable {
 
   Entropy& entropy_;
   IdTable<Entry, 24> entries_;
-  std::size_t bound_windows_ = 0;
+  std::vector<Entry*> bound_by_qpn_;
 };
 
 }  // namespace verbline

@@ -9,7 +9,9 @@ verbline_layer(verbs SOURCES
   direct.cpp
   domains.cpp
   event_queue.cpp
+  mappings.cpp
   memory.cpp
+  memory_watch.cpp
   names.cpp
   post.cpp
   post_extended.cpp
@@ -21,6 +23,8 @@ verbline_layer(verbs SOURCES
   srq.cpp
   sysfs_view.cpp
   system_library.cpp
+  unmap_events.cpp
+  watched_memory.cpp
   work_batch.cpp
   DEPENDS verbline_device ${CMAKE_DL_LIBS})
 target_compile_definitions(verbline_verbs PRIVATE "VERBLINE_VERSION=\"${PROJECT_VERSION}\"")

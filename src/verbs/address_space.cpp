@@ -3,13 +3,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
-#include <cinttypes>
 #include <cstdint>
-#include <cstdio>
 
 #include "base/failure.hpp"
+#include "verbs/mappings.hpp"
 
 namespace verbline::verbs::address_space {
 namespace {
@@ -35,23 +33,10 @@ struct Pages {
 }
 
 bool permits(const Pages& pages, bool writable) {
-  // "c": reading is no cancellation point.
-  std::FILE* maps = std::fopen("/proc/self/maps", "rec");
+  Mappings mappings;
   // With no /proc, all that can be learnt is whether there is a hole.
-  if (!maps) return pages.advise(MADV_NORMAL) == 0;
-  std::uintptr_t covered = pages.begin;
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
-  std::array<char, 5> rights{};
-  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote the numbers.
-  while (covered < pages.end && std::fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &begin,
-                                            &end, rights.data()) == 3) {
-    if (end <= covered) continue;
-    if (begin > covered || rights[0] != 'r' || (writable && rights[1] != 'w')) break;
-    covered = end;
-  }
-  std::fclose(maps);
-  return covered >= pages.end;
+  if (!mappings) return pages.advise(MADV_NORMAL) == 0;
+  return mappings.permit({pages.begin, pages.end}, writable);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "verbs/domains.hpp"
 #include "verbs/system_library.hpp"
 #include "verbs/verbs.hpp"
+#include "verbs/watched_memory.hpp"
 
 namespace verbline::verbs {
 namespace {
@@ -12,7 +13,13 @@ namespace {
 struct SoftMr : ibv_mr, Resource {
   explicit SoftMr(SoftPd* in) : ibv_mr{in->context, in}, Resource(in->context), domain(in) {}
 
-  void adopt(const Extent& granted) {
+  // Calls enter(extent) to put it in the engine's table. If that throws, nothing has changed.
+  template <typename Enter>
+  void adopt(Extent granted, Enter&& enter) {
+    auto watched = std::make_unique<WatchedMemory>(device, granted);
+    granted.backing = watched.get();
+    enter(granted);
+    backing = std::move(watched);
     extent = granted;
     addr = granted.memory;
     length = granted.length;
@@ -20,6 +27,7 @@ struct SoftMr : ibv_mr, Resource {
 
   Use<SoftPd> domain;
   Extent extent;
+  std::unique_ptr<WatchedMemory> backing;
 };
 
 struct SoftMw : ibv_mw, Resource {
@@ -53,8 +61,10 @@ ibv_mr* register_soft(ibv_pd* pd, void* address, std::size_t length, std::uint64
                       unsigned access) {
   return guarded("ibv_reg_mr", [&]() -> ibv_mr* {
     auto mr = std::make_unique<SoftMr>(static_cast<SoftPd*>(pd));
-    mr->adopt(checked({pd->handle, access, static_cast<std::uint8_t*>(address), iova, length}));
-    mr->handle = mr->lkey = mr->rkey = mr->device.lock()->memory().add_region(mr->extent);
+    mr->adopt(checked({pd->handle, access, static_cast<std::uint8_t*>(address), iova, length}),
+              [&](const Extent& extent) {
+                mr->handle = mr->lkey = mr->rkey = mr->device.lock()->memory().add_region(extent);
+              });
     return mr.release();
   });
 }
@@ -73,9 +83,8 @@ void reregister(SoftMr& mr, int flags, ibv_pd* pd, void* address, std::size_t le
     extent.iova = number_of(address);
     extent.length = length;
   }
-  extent = checked(extent);
-  mr.device.lock()->memory().change_region(mr.lkey, extent);
-  mr.adopt(extent);
+  mr.adopt(checked(extent),
+           [&](const Extent& next) { mr.device.lock()->memory().change_region(mr.lkey, next); });
   mr.domain.reset(domain);
   mr.pd = domain;
 }
@@ -83,7 +92,9 @@ void reregister(SoftMr& mr, int flags, ibv_pd* pd, void* address, std::size_t le
 int advise_mr(ibv_pd* pd, ibv_advise_mr_advice advice, std::uint32_t flags, ibv_sge* ranges,
               std::uint32_t count) {
   return guarded("ibv_advise_mr", [&] {
-    check_flags("flags", flags, IBV_ADVISE_MR_FLAG_FLUSH);
+    if ((flags & ~IBV_ADVISE_MR_FLAG_FLUSH) != 0) {
+      throw Failure(EINVAL, "flags is {:#x}; give 0 or IBV_ADVISE_MR_FLAG_FLUSH", flags);
+    }
     if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) {
       throw Failure(EOPNOTSUPP, "advice {} is not known; use a prefetch", static_cast<int>(advice));
     }
