@@ -1,6 +1,5 @@
 #include "base/log.hpp"
 
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -9,6 +8,8 @@
 #include <atomic>
 #include <cerrno>
 #include <ctime>
+
+#include "base/write_safely.hpp"
 
 namespace verbline::log {
 namespace {
@@ -31,8 +32,7 @@ bool enabled(Level level) { return level <= current_level.load(std::memory_order
 void write_unlimited(std::string_view line) {
   const int saved_errno = errno;
   const std::array pieces{piece("verbline: "), piece(line), piece("\n")};
-  // Not writev(): that is a cancellation point, and callers hold locks.
-  syscall(SYS_writev, STDERR_FILENO, pieces.data(), pieces.size());
+  write_safely(STDERR_FILENO, pieces);
   errno = saved_errno;
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
+#include "base/write_safely.hpp"
 #include "link/datagram.hpp"
 #include "link/ethernet/ip.hpp"
 #include "link/link_wrapper.hpp"
@@ -39,10 +40,10 @@ struct RecordHeader {
   std::uint32_t size;
 };
 
-// Not write(): that is a cancellation point.
 bool append(const Descriptor& file, const void* bytes, std::size_t size) {
   errno = ENOSPC;
-  return syscall(SYS_write, file.get(), bytes, size) == static_cast<long>(size);
+  const iovec piece{const_cast<void*>(bytes), size};
+  return write_safely(file.get(), {&piece, 1}) == static_cast<long>(size);
 }
 
 // A lock of the open file, which a forked child shares and which changes kind atomically.
@@ -140,6 +141,11 @@ Descriptor open_capture_file(const std::string& path) {
   if (file && fstat(file.get(), &status) == 0 && !S_ISREG(status.st_mode)) {
     throw Failure(EINVAL, "{} is not a regular file; give --pcap the name of one", path);
   }
+  if (file && status.st_uid != geteuid()) {
+    throw Failure(EACCES, "{} belongs to another user; give --pcap a file of your own", path);
+  }
+  // A file that was there before keeps its mode. Some file systems have none to change.
+  if (file) fchmod(file.get(), status.st_mode & S_IRWXU);
   if (!file || !start_if_first(file)) {
     const int error = errno;
     throw Failure(error, "cannot write a capture to {}: {}; give --pcap another file", path,

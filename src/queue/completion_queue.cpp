@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <new>
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
@@ -9,6 +10,8 @@
 
 namespace verbline {
 namespace {
+
+constexpr std::uint32_t short_queue = 256;
 
 Slots<Completion> make_slots(std::uint32_t capacity) {
   if (capacity == 0 || capacity > max_completions) {
@@ -23,6 +26,7 @@ CompletionQueue::CompletionQueue(std::uint32_t capacity, Observer* observer, boo
     : slots_(make_slots(capacity)), observer_(observer), ignore_overrun_(ignore_overrun) {}
 
 void CompletionQueue::resize(std::uint32_t capacity) {
+  finish_purges();
   if (capacity < slots_.size()) {
     throw Failure(EINVAL, "cqe is {} but the queue holds {} entries; poll them first", capacity,
                   slots_.size());
@@ -33,6 +37,7 @@ void CompletionQueue::resize(std::uint32_t capacity) {
 }
 
 void CompletionQueue::arm(bool solicited_only) {
+  finish_purges();
   armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);
   const std::uint64_t missed = std::min<std::uint64_t>(unannounced_, slots_.size());
   for (std::uint64_t back = 1; back <= missed && armed_ != Armed::no; ++back) {
@@ -49,6 +54,7 @@ void CompletionQueue::announce_if_wanted(const Completion& completion) {
 
 bool CompletionQueue::push(const ibv_wc& entry, Instant now, bool solicited) {
   if (overrun_) return false;
+  if (slots_.full()) finish_purges();
   if (slots_.full() && ignore_overrun_) slots_.pop_front();
   if (slots_.full()) {
     overrun_ = true;
@@ -65,10 +71,24 @@ bool CompletionQueue::push(const ibv_wc& entry, Instant now, bool solicited) {
 }
 
 void CompletionQueue::purge(std::uint32_t qpn) {
+  if (slots_.size() <= short_queue) return remove_purged(qpn);
+  try {
+    purged_[qpn] = slots_.end_index();
+  } catch (const std::bad_alloc&) {
+    return remove_purged(qpn);
+  }
+  if (purged_.size() > slots_.size()) finish_purges();
+}
+
+void CompletionQueue::remove_purged(std::optional<std::uint32_t> also) {
   std::uint64_t kept = slots_.begin_index();
   for (std::uint64_t index = kept; index < slots_.end_index(); ++index) {
-    if (slots_[index].entry.qp_num != qpn) slots_[kept++] = slots_[index];
+    const std::uint32_t qpn = slots_[index].entry.qp_num;
+    const auto purged = purged_.find(qpn);
+    if (qpn == also || (purged != purged_.end() && index < purged->second)) continue;
+    slots_[kept++] = slots_[index];
   }
+  if (!purged_.empty()) purged_ = decltype(purged_)();
   slots_.truncate(kept);
 }
 

@@ -3,6 +3,8 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <optional>
+#include <unordered_map>
 
 #include "base/time.hpp"
 #include "queue/observer.hpp"
@@ -36,6 +38,7 @@ class CompletionQueue {
     return oldest;
   }
   int poll(int most, ibv_wc* entries) {
+    finish_purges();
     int count = 0;
     for (; count < most && !empty(); ++count) entries[count] = pop().entry;
     return count;
@@ -47,15 +50,22 @@ class CompletionQueue {
 
   // False if the queue has overrun, which is fatal to the queue pairs that use it.
   [[nodiscard]] bool push(const ibv_wc& entry, Instant now, bool solicited);
-  // Removes the entries of a queue pair that is reset or destroyed.
+  // Removes the entries of a queue pair that is reset or destroyed. A long queue puts that off, so
+  // that one pass serves many; empty() and pop() see the entries until finish_purges().
   void purge(std::uint32_t qpn);
+  void finish_purges() {
+    if (!purged_.empty()) remove_purged(std::nullopt);
+  }
 
  private:
   enum class Armed : std::uint8_t { no, for_solicited, for_any };
 
   void announce_if_wanted(const Completion& completion);
+  void remove_purged(std::optional<std::uint32_t> also);
 
   Slots<Completion> slots_;
+  // For each queue pair, the index before which its entries are to go.
+  std::unordered_map<std::uint32_t, std::uint64_t> purged_;
   Observer* observer_;
   // Entries pushed since the last call of on_completion.
   std::uint64_t unannounced_ = 0;

@@ -32,8 +32,8 @@ void append(Slots<ReceiveRequest>& slots, std::uint64_t id, Segments segments) {
 ReceiveQueue::ReceiveQueue(const ReceiveQueueConfig& config)
     : config_(config), slots_(make_slots(config.depth, config.max_segments)) {}
 
-void ReceiveQueue::resize(std::uint32_t depth) {
-  const std::uint32_t least = std::max({slots_.size(), limit_, 1U});
+void ReceiveQueue::resize(std::uint32_t depth, std::uint32_t limit) {
+  const std::uint32_t least = std::max({slots_.size(), limit, 1U});
   if (depth < least) {
     throw Failure(EINVAL, "max_wr {} is below the posted receives or the limit; use at least {}",
                   depth, least);
@@ -44,6 +44,7 @@ void ReceiveQueue::resize(std::uint32_t depth) {
   }
   slots_ = std::move(resized);
   config_.depth = depth;
+  limit_ = limit;
 }
 
 void ReceiveQueue::set_limit(std::uint32_t limit) {

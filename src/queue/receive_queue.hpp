@@ -35,7 +35,7 @@ class ReceiveQueue {
  public:
   // These throw Failure.
   explicit ReceiveQueue(const ReceiveQueueConfig& config);
-  void resize(std::uint32_t depth);
+  void resize(std::uint32_t depth, std::uint32_t limit = 0);
   // Raises IBV_EVENT_SRQ_LIMIT_REACHED, once, when fewer than `limit` receives are left.
   void set_limit(std::uint32_t limit);
 

@@ -42,6 +42,7 @@ int look_up(const char* node, const char* service, const rdma_addrinfo& hints,
             rdma_addrinfo& info) {
   const bool passive = hints.ai_flags & RAI_PASSIVE;
   const bool datagrams = wants_datagrams(hints);
+  if (hints.ai_port_space == (datagrams ? RDMA_PS_TCP : RDMA_PS_UDP)) return EAI_SOCKTYPE;
   const addrinfo wanted{.ai_flags = (passive ? AI_PASSIVE : 0) |
                                     (hints.ai_flags & RAI_NUMERICHOST ? AI_NUMERICHOST : 0),
                         .ai_family = hints.ai_family,

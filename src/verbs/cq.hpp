@@ -45,6 +45,7 @@ template <typename Take>
 int poll_with(SoftCq& cq, Take&& take) {
   if (cq.device.inherited()) return -EIO;
   Progress::Lock lock(cq.home.progress);
+  cq.queue.finish_purges();
   lock.poll(cq.queue);
   return cq.queue.overrun() && cq.queue.empty() ? -EOVERFLOW : take(cq.queue);
 }

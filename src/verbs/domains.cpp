@@ -53,7 +53,9 @@ std::shared_ptr<XrcDomain> domain_of_file(const Device& device, int fd, int flag
   std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
   auto& slot = known[{&device, file.st_dev, file.st_ino}];
   if (auto domain = slot.lock()) {
-    if (flags & O_EXCL) throw Failure(EEXIST, "the file has an XRC domain already; drop O_EXCL");
+    if ((flags & O_CREAT) && (flags & O_EXCL)) {
+      throw Failure(EEXIST, "the file has an XRC domain already; drop O_EXCL");
+    }
     return domain;
   }
   if (!(flags & O_CREAT)) {

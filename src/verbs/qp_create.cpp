@@ -51,6 +51,7 @@ void adopt_parts(SoftQp& qp, const ibv_qp_init_attr_ex& init) {
   if (!init.srq) return;
   qp.srq.reset(required<SoftSrq>("srq", init.srq, base.context));
   if (qp.srq->xrcd) throw Failure(EINVAL, "srq is for XRC; give a basic one");
+  if (init.qp_type == IBV_QPT_UC) throw Failure(EINVAL, "srq is for RC and UD only; leave it out");
 }
 
 // Hardware rounds up like this, and programs have come to rely on it.
@@ -142,7 +143,7 @@ ibv_qp* create_soft_qp(ibv_context* context, ibv_qp_init_attr_ex* init) {
       install_extended_posting(*qp);
     }
     ibv_qp* made = publish(std::move(qp), [&](SoftQp& soft) { create_core(soft, *init); });
-    init->cap = capacity;
+    init->cap = soft_qp(made)->core->endpoint().config.capacity;
     return made;
   });
 }

@@ -101,7 +101,8 @@ int modify_srq(ibv_srq* srq, ibv_srq_attr* attr, int mask) {
     if (mask == (IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT) && attr->srq_limit > attr->max_wr) {
       throw Failure(EINVAL, "srq_limit is above max_wr; use at most {}", attr->max_wr);
     }
-    if (mask & IBV_SRQ_MAX_WR) soft.queue->resize(attr->max_wr);
+    const std::uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : soft.queue->limit();
+    if (mask & IBV_SRQ_MAX_WR) soft.queue->resize(attr->max_wr, limit);
     if (mask & IBV_SRQ_LIMIT) soft.queue->set_limit(attr->srq_limit);
   });
 }

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include "base/random.hpp"
 #include "link/rig.hpp"
 #include "link/shm/ring.hpp"
@@ -127,6 +129,25 @@ TEST_F(SameHost, LargeFramesWaitUntilTheReaderHasTheChannel) {
   EXPECT_GT(shortcut().window_bytes, 0);
   EXPECT_EQ(shortcut().large_payload_size, 0);
   EXPECT_TRUE(run_until({&other}, [&] { return shortcut().large_payload_size > 0; }));
+}
+
+TEST_F(SameHost, AReaderWithNoDescriptorLeftIsReachedThroughTheKernel) {
+  Neighbour one("127.0.0.1");
+  Neighbour other("127.0.0.2");
+  settle({&one, &other});
+  Burst burst;
+  burst.add(way, other.block);
+  burst.send(*one.link);
+  rlimit usual{};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit used_up{3, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &used_up);
+  settle({&other});
+  setrlimit(RLIMIT_NOFILE, &usual);
+  EXPECT_TRUE(run_until({&one, &other}, [&] {
+    burst.send(*one.link);
+    return !other.arrivals.empty();
+  }));
 }
 
 TEST_F(SameHost, AKilledSendersLastPacketsArriveAndNothingStays) {

@@ -196,6 +196,12 @@ TEST_F(UdpLink, CountsWhatCannotBeSentAndCarriesOn) {
   EXPECT_EQ(a.arrivals[0].number(), 7U);
   EXPECT_EQ(a.count(drop_too_big), 4U);
   EXPECT_EQ(a.count(drop_no_route), 3U);
+
+  for (const auto& [later, lines] : {std::pair(1s, 0), {1h, 2}}) {
+    ::testing::internal::CaptureStderr();
+    burst.send(*a.link, clock_now() + later);
+    EXPECT_EQ(std::ranges::count(::testing::internal::GetCapturedStderr(), '\n'), lines);
+  }
 }
 
 TEST_F(UdpLink, TakesSoftRoceTrafficAndCountsDamage) {

@@ -1,3 +1,6 @@
+#include <sys/resource.h>
+#include <sys/stat.h>
+
 #include <set>
 
 #include "base/failure.hpp"
@@ -149,6 +152,28 @@ TEST_F(Capture, KilledProcessesLeaveOneValidFile) {
     EXPECT_EQ(ip::sum(outer.payload, start), ip::valid_sum);
     EXPECT_TRUE(wire::check_icrc(packet.envelope, packet.datagram()));
   }
+}
+
+TEST_F(Capture, AnOldFileIsClosedToOtherUsers) {
+  std::ofstream(path_) << "left from an earlier run";
+  ASSERT_EQ(chmod(path_.c_str(), 0666), 0);
+  struct stat status{};
+  ASSERT_EQ(fstat(open_capture_file(path_).get(), &status), 0);
+  EXPECT_EQ(status.st_mode & 0777, 0600U);
+}
+
+TEST_F(Capture, TheLimitOnFileSizeEndsItAndNotTheProgram) {
+  Child limited([&] {
+    const rlimit nothing{};
+    setrlimit(RLIMIT_FSIZE, &nothing);
+    try {
+      open_capture_file(path_);
+    } catch (const Failure& failure) {
+      return failure.error_number() == EFBIG ? 0 : 1;
+    }
+    return 1;
+  });
+  EXPECT_EQ(limited.wait(), 0);
 }
 
 TEST_F(Capture, RefusesWhatIsNotAWritableFile) {

@@ -420,6 +420,8 @@ TEST_F(RdmaCm, ResolvesNamesAndListsDevices) {
   EXPECT_EQ(info->ai_qp_type, IBV_QPT_UD);
   rdmacm::freeaddrinfo(info);
   EXPECT_EQ(rdmacm::getaddrinfo("no number", "7", &hints, &info), EAI_NONAME);
+  const rdma_addrinfo at_odds{.ai_qp_type = IBV_QPT_UD, .ai_port_space = RDMA_PS_TCP};
+  EXPECT_EQ(rdmacm::getaddrinfo("127.0.0.1", "7", &at_odds, &info), EAI_SOCKTYPE);
 
   rdma_cm_id* id = nullptr;
   ASSERT_EQ(create_id(nullptr, &id, nullptr, RDMA_PS_TCP), 0);

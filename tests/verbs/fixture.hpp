@@ -42,7 +42,7 @@ inline ibv_wc next_completion(ibv_cq* cq) {
 }
 
 // An open device with a domain, a queue and a region. It destroys what it made, newest first.
-class Verbs : public testing::Test {
+class Verbs : public ::testing::Test {
  protected:
   void SetUp() override {
     context = own(open_soft_device(), close_device);

@@ -10,7 +10,10 @@
 #include <cstring>
 #include <thread>
 
+#include "base/descriptor.hpp"
+#include "queue/completion_queue.hpp"
 #include "verbs/fixture.hpp"
+#include "verbs/mappings.hpp"
 #include "verbs/newer_verbs.hpp"
 #include "verbs/system_library.hpp"
 
@@ -36,6 +39,54 @@ TEST_F(Verbs, AdvertisedQueueSizesCanBeCreatedAndLargerOnesCannot) {
   EXPECT_EQ(errno, EINVAL);
   own(create_cq(context, limits.max_cqe, nullptr, nullptr, 0), destroy_cq);
   EXPECT_EQ(create_cq(context, limits.max_cqe + 1, nullptr, nullptr, 0), nullptr);
+}
+
+TEST_F(Verbs, CreatingAQueuePairReportsWhatAQueryWould) {
+  ibv_qp_init_attr_ex init = qp_init();
+  init.cap.max_inline_data = 0;
+  ibv_qp* const qp = own(create_qp_ex(context, &init), destroy_qp);
+  ibv_qp_attr attr{};
+  ASSERT_EQ(query_qp(qp, &attr, IBV_QP_CAP, nullptr), 0);
+  EXPECT_EQ(init.cap.max_inline_data, attr.cap.max_inline_data);
+}
+
+TEST_F(Verbs, ASharedQueueShrinksWithItsLimitAndIsNotForUc) {
+  ibv_srq_init_attr shared{.attr = {.max_wr = 16}};
+  ibv_qp_init_attr_ex init = qp_init(IBV_QPT_UC);
+  init.srq = own(create_srq(pd, &shared), destroy_srq);
+  EXPECT_EQ(create_qp_ex(context, &init), nullptr);
+  EXPECT_EQ(errno, EINVAL);
+
+  ibv_srq_attr attr{.max_wr = 4, .srq_limit = 8};
+  ASSERT_EQ(modify_srq(init.srq, &attr, IBV_SRQ_LIMIT), 0);
+  EXPECT_EQ(modify_srq(init.srq, &attr, IBV_SRQ_MAX_WR), EINVAL);
+  attr.srq_limit = 2;
+  EXPECT_EQ(modify_srq(init.srq, &attr, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT), 0);
+}
+
+TEST_F(Verbs, OpeningAnXrcDomainIsExclusiveOnlyWhenItCreates) {
+  const Descriptor file(memfd_create("domain", MFD_CLOEXEC));
+  ibv_xrcd_init_attr init{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, file.get(),
+                          O_CREAT | O_EXCL};
+  own(ibv_open_xrcd(context, &init), ibv_close_xrcd);
+  EXPECT_EQ(ibv_open_xrcd(context, &init), nullptr);
+  init.oflags = O_EXCL;
+  own(ibv_open_xrcd(context, &init), ibv_close_xrcd);
+}
+
+TEST(CompletionQueue, ALongOneLosesOnlyWhatAQueuePairHadLeftWhenItWasPurged) {
+  constexpr std::uint32_t capacity = 3000;
+  CompletionQueue queue(capacity);
+  for (std::uint32_t i = 0; i < capacity; ++i) {
+    ASSERT_TRUE(queue.push({.wr_id = i, .qp_num = i % 3}, {}, false));
+  }
+  queue.purge(0);
+  ASSERT_TRUE(queue.push({.wr_id = capacity, .qp_num = 2}, {}, false));
+  queue.purge(2);
+  ASSERT_TRUE(queue.push({.wr_id = capacity + 1, .qp_num = 2}, {}, false));
+  std::vector<ibv_wc> left(capacity);
+  ASSERT_EQ(queue.poll(capacity, left.data()), capacity / 3 + 1);
+  for (std::uint32_t i = 0; i <= capacity / 3; ++i) ASSERT_EQ(left[i].wr_id, 3 * i + 1);
 }
 
 TEST_F(Verbs, QueriesWriteOnlyTheCallersSize) {
@@ -95,6 +146,22 @@ TEST_F(Verbs, MemoryMustBeMappedWithTheRightsAskedFor) {
   munmap(pages + 2 * page, page);
 }
 
+// Older kernels give only the list, and newer ones answer questions.
+TEST(Mappings, TheListAndTheAnswersAgree) {
+  auto* const start = static_cast<char*>(
+      mmap(nullptr, 3 * getpagesize(), PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  mprotect(start + getpagesize(), getpagesize(), PROT_READ | PROT_WRITE);
+  const auto whole = AddressRange::of(start, 3 * getpagesize());
+  int seen = 0;
+  for (Mappings list; const std::optional<Mapping> listed = list.next();) {
+    if (!whole.contains(*listed)) continue;
+    EXPECT_EQ(Mappings().skip_to(listed->end - 1), listed);
+    EXPECT_TRUE(listed->shared && listed->readable && listed->writable == (seen == 1));
+    ++seen;
+  }
+  EXPECT_EQ(seen, 3);
+}
+
 TEST_F(Verbs, OnDemandPagesComeInOnlyWhenAdvised) {
   const auto page = static_cast<std::uint32_t>(getpagesize());
   void* start = mmap(nullptr, page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
@@ -105,6 +172,7 @@ TEST_F(Verbs, OnDemandPagesComeInOnlyWhenAdvised) {
   };
   EXPECT_FALSE(resident());
   ibv_sge range{reinterpret_cast<std::uintptr_t>(start), page, region->lkey};
+  EXPECT_EQ(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, 2, &range, 1), EINVAL);
   EXPECT_EQ(ibv_advise_mr(pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, 0, &range, 1), 0);
   EXPECT_TRUE(resident());
   ++range.length;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <new>
 
+#include "base/log.hpp"
+
 namespace verbline::shm {
 namespace {
 
@@ -15,12 +17,27 @@ constexpr std::uint16_t nominal_source_port = 0xc000;
 }  // namespace
 
 void Receiver::listen(const Address& local, std::uint8_t block) {
+  open(listeners_.emplace_back(Listener{.local = local, .block = block}));
+}
+
+void Receiver::open(Listener& listener) {
   Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
-  if (socket && udp::move_aside(socket) && socket_name(local, block).bind(socket.get()) == 0 &&
+  if (socket && udp::move_aside(socket) &&
+      socket_name(listener.local, listener.block).bind(socket.get()) == 0 &&
       udp::system_call(SYS_listen, socket.get(), max_channels) == 0 &&
       poller_.add(socket.get(), udp::Poller::Trigger::on_arrival)) {
-    listeners_.push_back({std::move(socket), local});
+    listener.socket = std::move(socket);
   }
+}
+
+// Senders write to a channel without waiting for it to be accepted. Only closing the socket, which
+// needs no descriptor, tells them to use the kernel instead.
+void Receiver::turn_down_all(Listener& listener) {
+  log::info(
+      "no descriptor is left to share memory with a process, so it uses UDP; raise ulimit -n");
+  poller_.remove(listener.socket.get());
+  listener.socket.reset();
+  open(listener);
 }
 
 void Receiver::read(std::vector<InPacket>& packets) {
@@ -78,8 +95,8 @@ bool Receiver::on_readable(std::span<const int> descriptors) {
   }
   const std::size_t before = incoming_.size();
   try {
-    for (const Listener& listener : listeners_) {
-      if (is_readable(listener.socket)) accept_all(listener);
+    for (Listener& listener : listeners_) {
+      if (is_readable(listener.socket) && !accept_all(listener)) turn_down_all(listener);
     }
   } catch (const std::bad_alloc&) {
     // The sender sees the hang-up, and uses the kernel.
@@ -88,11 +105,11 @@ bool Receiver::on_readable(std::span<const int> descriptors) {
   return incoming_.size() > before;
 }
 
-void Receiver::accept_all(const Listener& listener) {
+bool Receiver::accept_all(const Listener& listener) {
   for (std::size_t i = 0; i <= max_channels; ++i) {
     Descriptor socket(static_cast<int>(syscall(SYS_accept4, listener.socket.get(), nullptr, nullptr,
                                                int{SOCK_NONBLOCK} | int{SOCK_CLOEXEC})));
-    if (!socket) return;
+    if (!socket) return errno == EAGAIN;
     const std::optional<ucred> peer = peer_of(socket.get());
     if (!peer || peer->uid != geteuid() || incoming_.size() == max_channels ||
         !udp::move_aside(socket)) {
@@ -105,6 +122,7 @@ void Receiver::accept_all(const Listener& listener) {
     incoming->route.destination = listener.local;
     serve(*incoming_.emplace_back(std::move(incoming)));
   }
+  return true;
 }
 
 void Receiver::serve(Incoming& incoming) {

@@ -33,6 +33,7 @@ class Receiver {
   struct Listener {
     Descriptor socket;
     Address local;
+    std::uint8_t block = 0;
   };
 
   struct Incoming {
@@ -44,7 +45,10 @@ class Receiver {
     std::optional<RingReader> reader;
   };
 
-  void accept_all(const Listener& listener);
+  void open(Listener& listener);
+  // False if some are left waiting.
+  bool accept_all(const Listener& listener);
+  void turn_down_all(Listener& listener);
   void serve(Incoming& incoming);
   void read(Incoming& incoming, std::vector<InPacket>& packets, std::size_t& bytes);
 

@@ -36,6 +36,7 @@ Descriptor open_udp_socket(const Address& local) {
     set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
     set_option(fd, IPPROTO_IPV6, IPV6_UNICAST_HOPS, default_hop_limit);
     set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_HOPS, default_hop_limit);
+    set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
   }
   return socket;
 }

@@ -81,7 +81,7 @@ Mailboxes::Outcome Mailboxes::post(Mailbox mailbox, const Letter& letter) {
     const long result = transfer(SYS_sendmsg, outgoing_[mailbox].get(), label, packet.bytes.data(),
                                  packet.bytes.size());
     if (result >= 0) return Outcome::sent;
-    if (result == -EAGAIN || result == -ENOBUFS) return Outcome::full;
+    if (result == -EAGAIN || result == -ENOBUFS || result == -ENOMEM) return Outcome::full;
     outgoing_.erase(mailbox);
   }
   return Outcome::no_owner;
@@ -117,7 +117,8 @@ Mailboxes::Outcome Mailboxes::connect(Mailbox mailbox) {
   Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
   if (!socket) return Outcome::full;
   const int error = name_of(mailbox).connect(socket.get());
-  if (error == EAGAIN) return Outcome::full;
+  // Only a refusal shows that the owner has gone, for which its connections are closed.
+  if (error != 0 && error != ECONNREFUSED) return Outcome::full;
   if (error != 0 || !peer_is(socket.get(), user_)) return Outcome::no_owner;
   set_option(socket.get(), SOL_SOCKET, SO_SNDBUF, wanted_send_buffer);
   move_aside(socket);

@@ -1,6 +1,7 @@
 #include "link/udp/sender.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.hpp"
 #include "link/datagram.hpp"
@@ -13,6 +14,8 @@ constexpr std::size_t max_backlog_bytes = 1 << 20;
 constexpr Duration retry_interval = 50us;
 // Then a batch is dropped, so that one stuck socket does not hold up the others for good.
 constexpr Duration longest_wait = 200ms;
+// Drops of one kind that come closer together than this are one fault, and get one log line.
+constexpr Duration gap_between_faults = 10s;
 
 // How many packets from the front can be segments of one batch. The kernel steers a whole batch by
 // its first packet, so all must be for one process.
@@ -70,6 +73,7 @@ Sender::Sender(LinkCounters& counters)
       staging_(std::make_unique_for_overwrite<std::uint8_t[]>(max_batch_bytes)) {}
 
 void Sender::send(std::span<const OutPacket> packets, Instant now) {
+  now_ = now;
   if (has_backlog()) send_backlog(now);
   while (!packets.empty()) {
     const OutPacket& first = packets.front();
@@ -88,6 +92,7 @@ void Sender::send(std::span<const OutPacket> packets, Instant now) {
 
 void Sender::send_backlog(Instant now) {
   if (now < next_retry_) return;
+  now_ = now;
   next_retry_ = now + retry_interval;
   while (has_backlog()) {
     Waiting& head = backlog_.front();
@@ -167,7 +172,8 @@ void Sender::count(const Batch& batch, int error) {
 
 void Sender::drop(const Route& route, std::size_t packets, int error) {
   const LinkCounter counter = counter_for(error);
-  if (counters_[counter] == 0) report(route, error);
+  Instant& quiet_from = fault_ends_[static_cast<std::size_t>(counter)];
+  if (now_ >= std::exchange(quiet_from, now_ + gap_between_faults)) report(route, error);
   counters_.add(counter, packets);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -52,6 +53,8 @@ class Sender {
   Ring<Waiting> backlog_;
   std::size_t backlog_bytes_ = 0;
   Instant next_retry_{};
+  Instant now_{};
+  std::array<Instant, static_cast<std::size_t>(LinkCounter::count)> fault_ends_{};
 };
 
 }  // namespace verbline::udp

@@ -175,8 +175,10 @@ bool EthdevPort::transmit() {
   const DriverScope scope(queue_);
   const auto count = static_cast<std::uint16_t>(backlog_count_);
   // Some NICs want the checksum field in a form of their own.
-  if (std::exchange(needs_preparing_, false))
-    rte_eth_tx_prepare(id_, queue_, backlog_.data(), count);
+  // The call stops at a frame that it refuses, and those behind that one still need it.
+  for (std::size_t at = std::exchange(needs_preparing_, false) ? 0 : count; at < count; ++at) {
+    at += rte_eth_tx_prepare(id_, queue_, &backlog_[at], static_cast<std::uint16_t>(count - at));
+  }
   const std::size_t sent = rte_eth_tx_burst(id_, queue_, backlog_.data(), count);
   if (memif_) memif_->leave();
 
