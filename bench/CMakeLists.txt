@@ -7,6 +7,9 @@ target_link_libraries(bare_udp PRIVATE verbline_wire)
 add_executable(api_cost api_cost.cpp)
 target_link_libraries(api_cost PRIVATE verbline::verbline)
 
+add_executable(scale scale.cpp)
+target_link_libraries(scale PRIVATE verbline_rdmacm)
+
 if(TARGET PkgConfig::DPDK)
   add_executable(bare_dpdk bare_dpdk.cpp)
   set_target_properties(bare_dpdk PROPERTIES CXX_EXTENSIONS ON)

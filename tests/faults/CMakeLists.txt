@@ -1,0 +1,27 @@
+add_executable(traffic traffic.cpp)
+set_target_properties(traffic PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin
+                      BUILD_RPATH "$ORIGIN/../lib")
+target_include_directories(traffic PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+# It makes and compares every byte.
+target_compile_options(traffic PRIVATE -O1)
+target_link_libraries(traffic PRIVATE verbline::verbline Threads::Threads)
+
+verbline_script_test(faults faults_test.sh)
+verbline_script_test(soak soak ARGS 8)
+
+# It links the shared library, so that the preload's hooks reach the same device.
+verbline_test(unmapped SOURCES unmapped_test.cpp DEPENDS verbline::verbline)
+target_include_directories(unmapped_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set_tests_properties(unmapped PROPERTIES ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:verbline_preload>)
+add_test(NAME unmapped_without_hooks COMMAND unmapped_test --gtest_filter=-Hooked.*)
+add_test(NAME unmapped_without_reports COMMAND unmapped_test --gtest_filter=-Reported.*)
+set_tests_properties(unmapped_without_reports PROPERTIES ENVIRONMENT
+                     "LD_PRELOAD=$<TARGET_FILE:verbline_preload>;VERBLINE_USERFAULTFD=off")
+
+add_executable(restart_test restart_test.cpp)
+set_target_properties(restart_test PROPERTIES
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+target_include_directories(restart_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(restart_test PRIVATE verbline_verbs GTest::gtest_main)
+
+verbline_test(largest_message SOURCES largest_message_test.cpp DEPENDS verbline_verbs)
