@@ -21,6 +21,8 @@ namespace {
 
 // A caller drives once it has polled this often with no longer pause, and until it makes one.
 constexpr unsigned polls_to_drive = 8;
+// Or has posted this often, as one that fills deep queues does.
+constexpr unsigned posts_to_drive = 64;
 constexpr Duration longest_pause = 200us;
 constexpr int tick_ms = 1;
 constexpr int longest_tick_ms = 4;
@@ -97,7 +99,7 @@ void Progress::stop() {
   if (stopping_.exchange(true)) return;
   {
     const Lock lock(*this);
-    lock->transmit(clock_now());
+    lock->transmit(clock_.now());
     lock->release_acks();
     timer_due_ = never;
     wake_thread_by(clock_now(), clock_now());
@@ -145,17 +147,14 @@ Progress& Progress::acquire(const std::atomic<Progress*>& home) {
 }
 
 Progress::Purpose Progress::poll(const CompletionQueue& completions) {
-  const Instant now = clock_now();
+  const Instant now = clock_.now();
   note_call(now);
   if (!thread_drives_.load(std::memory_order_relaxed)) {
     poll_streak_ = 0;
   } else if (++poll_streak_ >= polls_to_drive) {
     take_from_thread(now);
   }
-  if ((completions.empty() || poll_is_overdue(now)) && poll_engine(now)) {
-    last_work_ = clock_now();
-    last_call_.store(last_work_, std::memory_order_relaxed);
-  }
+  if ((completions.empty() || poll_is_overdue(now)) && poll_engine(now)) note_work();
   if (!completions.empty()) return Purpose::poll_found;
   const bool idle =
       now - last_work_ > patience_before_yield && ++idle_polls_ % polls_per_yield == 0;
@@ -174,30 +173,54 @@ bool Progress::poll_engine(Instant now) {
 }
 
 void Progress::note_call(Instant now) {
-  if (now - last_call_.load(std::memory_order_relaxed) > longest_pause) poll_streak_ = 0;
+  if (now - last_call_.load(std::memory_order_relaxed) > longest_pause) {
+    poll_streak_ = post_streak_ = 0;
+  }
   last_call_.store(now, std::memory_order_relaxed);
 }
 
 void Progress::finish(Purpose purpose) {
+  const int saved_errno = errno;
+  // A caller that connects thousands of queue pairs keeps the thread from the lock, and the peer's
+  // offers would overflow the link.
+  if (purpose == Purpose::setup) {
+    const Instant now = clock_.now();
+    if (now - last_poll_ > longest_pause) poll_engine(now);
+  }
   conclude(purpose);
   release();
   if (purpose == Purpose::poll_idle) sched_yield();
+  errno = saved_errno;
+}
+
+void Progress::after_post() {
+  const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
+  const bool caller_returns = caller_drives && departures_expected_ == 0;
+  if (caller_returns && engine_.posts_can_wait()) return;
+  const Instant now = clock_.now();
+  note_call(now);
+  if (!caller_drives && departures_expected_ == 0 && ++post_streak_ >= posts_to_drive) {
+    take_from_thread(now);
+  }
+  if (poll_is_overdue(now)) {
+    if (poll_engine(now)) note_work();
+  } else if (caller_returns ? engine_.transmit_batches(now) : engine_.transmit(now)) {
+    note_work();
+  }
+}
+
+// A burst can take longer than the pause after which the thread takes over.
+void Progress::note_work() {
+  last_work_ = clock_.now();
+  last_call_.store(last_work_, std::memory_order_relaxed);
 }
 
 void Progress::conclude(Purpose purpose) {
-  const int saved_errno = errno;
-  const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
-  const bool may_wait = purpose == Purpose::post && caller_drives && departures_expected_ == 0 &&
-                        engine_.posts_can_wait();
-  if (purpose == Purpose::setup || purpose == Purpose::block ||
-      (purpose == Purpose::post && !may_wait)) {
-    const Instant now = clock_now();
-    if (purpose != Purpose::setup) note_call(now);
-    if (purpose == Purpose::post && poll_is_overdue(now) ? poll_engine(now)
-                                                         : engine_.transmit(now)) {
-      last_work_ = clock_now();
-      if (purpose != Purpose::setup) last_call_.store(last_work_, std::memory_order_relaxed);
-    }
+  if (purpose == Purpose::post) after_post();
+  if (purpose == Purpose::setup || purpose == Purpose::block) {
+    const Instant now = clock_.now();
+    if (purpose == Purpose::block) note_call(now);
+    if (engine_.transmit(now)) last_work_ = now;
   }
   if (purpose == Purpose::poll_found && departures_expected_ > 0) {
     if (--departures_expected_ == 0) departures_ended_ = engine_.now();
@@ -208,7 +231,6 @@ void Progress::conclude(Purpose purpose) {
       !thread_spins_) {
     wake_thread_by(options_.busy ? engine_.now() : next_look(engine_.now()), engine_.now());
   }
-  errno = saved_errno;
 }
 
 void Progress::take_from_thread(Instant now) {
@@ -220,7 +242,7 @@ void Progress::take_from_thread(Instant now) {
 }
 
 void Progress::give_to_thread() {
-  poll_streak_ = 0;
+  poll_streak_ = post_streak_ = 0;
   if (thread_drives_.exchange(true, std::memory_order_relaxed)) return;
   if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), EPOLLIN);
 }
@@ -285,7 +307,7 @@ int Progress::work() {
 }
 
 int Progress::work_locked() {
-  const Instant now = clock_now();
+  const Instant now = clock_.now();
   if (caller_is_driving(now)) return tick_ms;
   const bool abandoned = !thread_drives_.load(std::memory_order_relaxed);
   if (abandoned) give_to_thread();

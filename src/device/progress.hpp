@@ -8,6 +8,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/time.hpp"
+#include "device/quick_clock.hpp"
 #include "engine/engine.hpp"
 #include "link/link.hpp"
 
@@ -92,6 +93,8 @@ class Progress {
   void release() { mutex_.load(std::memory_order_relaxed)->unlock(); }
   Purpose poll(const CompletionQueue& completions);
   void finish(Purpose purpose);
+  void after_post();
+  void note_work();
   bool poll_is_overdue(Instant now) const;
   bool poll_engine(Instant now);
   void note_call(Instant now);
@@ -122,6 +125,7 @@ class Progress {
   std::atomic<Instant> last_call_{};
   std::atomic<Instant> drive_start_{};
 
+  QuickClock clock_;
   Instant timer_due_ = never;
   Instant last_poll_;
   Instant last_work_;
@@ -129,6 +133,7 @@ class Progress {
   // It will run the engine again without being woken.
   bool thread_spins_ = false;
   unsigned poll_streak_ = 0;
+  unsigned post_streak_ = 0;
   unsigned idle_polls_ = 0;
   // For this many more completions, the caller is expected to stop polling after each.
   unsigned departures_expected_ = 0;

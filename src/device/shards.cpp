@@ -1,6 +1,7 @@
 #include "device/shards.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <optional>
 #include <ranges>
 
@@ -24,8 +25,10 @@ Shard::Shard(const Settings& settings, std::unique_ptr<Link> opened, MemoryTable
 Shards::Lock::Lock(Shards& shards) : shards_(shards) { shards.hold(); }
 
 Shards::Lock::~Lock() {
+  const int saved_errno = errno;
   for (const auto& shard : shards_) shard->progress.conclude(purpose_);
   shards_.let_go();
+  errno = saved_errno;
 }
 
 Shards::Shards(const Settings& settings, std::vector<std::unique_ptr<Link>> links,

@@ -24,20 +24,23 @@ constexpr Duration longest_nap = 1ms;
 // alone, and one thread at a time uses a queue, so the queue's number serves as that id.
 class DriverScope {
  public:
-  explicit DriverScope(unsigned queue)
-      : lcore_(RTE_PER_LCORE(_lcore_id)), saved_(std::exchange(lcore_, queue)) {
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
+  explicit DriverScope(unsigned queue, bool calls_kernel = true)
+      : lcore_(RTE_PER_LCORE(_lcore_id)),
+        saved_(std::exchange(lcore_, queue)),
+        calls_kernel_(calls_kernel) {
+    if (calls_kernel) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_);
   }
   DriverScope(const DriverScope&) = delete;
   DriverScope& operator=(const DriverScope&) = delete;
   ~DriverScope() {
     lcore_ = saved_;
-    pthread_setcancelstate(cancel_state_, nullptr);
+    if (calls_kernel_) pthread_setcancelstate(cancel_state_, nullptr);
   }
 
  private:
   unsigned& lcore_;
   unsigned saved_;
+  bool calls_kernel_;
   int cancel_state_ = 0;
 };
 
@@ -91,7 +94,7 @@ void EthdevPort::accept_groups(std::span<const ethernet::Mac> groups) {
 }
 
 std::span<const Bytes> EthdevPort::receive(Instant now) {
-  const DriverScope scope(queue_);
+  const DriverScope scope(queue_, memif_ == nullptr);
   last_now_ = now;
   if (received_count_ > 0)
     rte_pktmbuf_free_bulk(received_.data(), static_cast<unsigned>(received_count_));
