@@ -20,7 +20,7 @@ for layer in "${layers[@]}"; do
 done
 
 if grep -rsnE '<(thread|mutex|unistd\.h|sys/socket\.h)>|_clock::now|clock_gettime|base/clock\.hpp' \
-  memory queue congestion transport cm engine; then
+  memory queue congestion transport deadline cm engine; then
   complain "a protocol layer uses a socket, a clock or a thread"
 fi
 exit $status

@@ -6,6 +6,7 @@ std::string_view name_of(Counter counter) {
   switch (counter) {
     case Counter::request_packets: return "request_packets";
     case Counter::response_packets: return "response_packets";
+    case Counter::deadline_packets: return "deadline_packets";
     case Counter::retransmitted_packets: return "retransmitted_packets";
     case Counter::duplicate_packets: return "duplicate_packets";
     case Counter::reordered_packets: return "reordered_packets";
@@ -31,6 +32,7 @@ std::string_view name_of(Counter counter) {
     case Counter::drop_out_of_sequence: return "drop_out_of_sequence";
     case Counter::drop_out_of_window: return "drop_out_of_window";
     case Counter::drop_no_receive: return "drop_no_receive";
+    case Counter::drop_late: return "drop_late";
     case Counter::drop_refused: return "drop_refused";
     case Counter::drop_no_buffer: return "drop_no_buffer";
     case Counter::drop_unhandled_datagram: return "drop_unhandled_datagram";

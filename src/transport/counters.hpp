@@ -10,6 +10,7 @@ namespace verbline {
 enum class Counter {
   request_packets,
   response_packets,
+  deadline_packets,
   retransmitted_packets,
   duplicate_packets,
   reordered_packets,
@@ -35,6 +36,7 @@ enum class Counter {
   drop_out_of_sequence,
   drop_out_of_window,
   drop_no_receive,
+  drop_late,
   drop_refused,
   drop_no_buffer,
   drop_unhandled_datagram,

@@ -20,10 +20,11 @@ std::shared_ptr<Peer> peer_of(const Endpoint& endpoint, const Terms& terms) {
 }  // namespace
 
 ExtendedChannel::ExtendedChannel(Endpoint& endpoint, Requester& requester, Responder& responder,
-                                 const Terms& terms)
+                                 const Terms& terms, SideStream* side)
     : Channel(endpoint, requester, responder, peer_of(endpoint, terms)),
       sender_(endpoint, *peer_, terms.own_nonce, terms.window_frames),
-      receiver_(endpoint, terms.peer_nonce) {}
+      receiver_(endpoint, terms.peer_nonce),
+      side_(side) {}
 
 void ExtendedChannel::receive(const InPacket& raw) {
   if (!wire::is_frame(raw.bytes[0])) return receive_standard(raw.bytes);
@@ -72,7 +73,9 @@ void ExtendedChannel::receive_standard(Bytes bytes) {
 
 void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw) {
   using Arrival = FrameReceiver::Arrival;
-  const Arrival arrival = receiver_.accept(frame.header.sequence, raw);
+  const Arrival arrival = frame.packet.headers.opcode == wire::deadline_opcode
+                              ? receive_side(frame, raw)
+                              : receiver_.accept(frame.header.sequence, raw);
   if (arrival != Arrival::next) {
     ack_need_ = AckNeed::now;
     ack_must_stand_alone_ = true;
@@ -86,6 +89,18 @@ void ExtendedChannel::receive_data(const wire::Frame& frame, const InPacket& raw
     if (wire::parse(held.bytes(), next)) deliver_frame(next);
   }
   if (endpoint_.failed()) receiver_.discard();
+}
+
+// It is handed over at once, so the stream keeps only its place, and not its bytes.
+FrameReceiver::Arrival ExtendedChannel::receive_side(const wire::Frame& frame,
+                                                     const InPacket& raw) {
+  if (side_ == nullptr) {
+    endpoint_.count(Counter::drop_wrong_mode);
+  } else if (!endpoint_.failed()) {
+    endpoint_.on_request();
+    side_->receive(frame.packet);
+  }
+  return receiver_.accept(frame.header.sequence, {.route = raw.route});
 }
 
 void ExtendedChannel::note_ack_need(const wire::Headers& headers) {
@@ -110,7 +125,9 @@ void ExtendedChannel::on_ack_sent() {
 }
 
 void ExtendedChannel::deliver_frame(const wire::Frame& frame) {
-  if (frame.packet.headers.opcode == wire::void_opcode || endpoint_.failed()) return;
+  const std::uint8_t opcode = frame.packet.headers.opcode;
+  const bool only_fills_place = opcode == wire::void_opcode || opcode == wire::deadline_opcode;
+  if (only_fills_place || endpoint_.failed()) return;
   const std::size_t mtu = frame.header.large_mtu;
   if (mtu == 0) return deliver(frame.packet);
   wire::Packet piece = frame.packet;
@@ -126,6 +143,11 @@ bool ExtendedChannel::wants_turn(Lane lane) {
   const bool has_request = requester_.prepare();
   const bool takes_new = !sender_.stalled() && sender_.has_room();
   if (has_request && !takes_new) requester_.on_blocked();
+  if (side_ != nullptr && side_->prepare()) {
+    if (takes_new) return true;
+    // We had given the peer up, and a side stream has no timeout that would ask again.
+    if (sender_.stalled() && sender_.deadline() == never) request_probe();
+  }
   return takes_new ? has_request || responder_.has_response() || sender_.has_lost()
                    : sender_.has_lost() && !sender_.stalled();
 }
@@ -170,6 +192,7 @@ void ExtendedChannel::take_turn(Lane /*lane*/) {
 // Most packets of a long message are the one before, moved on. Its key has just been checked.
 std::size_t ExtendedChannel::repeat_middle_packet(std::size_t most, std::uint8_t path) {
   if (resending_ || responded_last_ || responder_.has_response()) return 0;
+  if (side_ != nullptr && (side_went_last_ || side_->prepare())) return 0;
   const std::size_t count =
       std::min({most, sender_.room(), std::size_t{requester_.middle_packets_ahead()}});
   if (count < 2) return 0;
@@ -212,6 +235,7 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
   if (resending_) return sender_.take_lost();
   if (!sender_.has_room()) return std::nullopt;
   const bool has_request = requester_.prepare();
+  if (side_ != nullptr && is_turn_of_side(has_request)) return sender_.add({});
   if (responder_.has_response() && !(has_request && responded_last_)) {
     if (std::optional<Response> response = responder_.take_response()) {
       endpoint_.count(Counter::response_packets);
@@ -224,6 +248,19 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
   return sender_.add(requester_.take(peer_->large_payload_size()));
 }
 
+bool ExtendedChannel::is_turn_of_side(bool has_request) {
+  const bool gives_way = side_went_last_ && (has_request || responder_.has_response());
+  side_went_last_ = !gives_way && side_->prepare();
+  return side_went_last_;
+}
+
+// A side stream's packet is sent once. If it is lost, only its place is filled.
+bool ExtendedChannel::cut(const FrameSender::Content& content, RequestPacket& packet) {
+  if (const auto* request = std::get_if<RequestRef>(&content))
+    return requester_.cut(*request, packet);
+  return !resending_ && side_->take(packet);
+}
+
 std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
                                         wire::FrameHeader header) {
   Outbox& outbox = endpoint_.environment.outbox;
@@ -232,7 +269,7 @@ std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& rou
   if (const auto* response = std::get_if<Response>(&content)) {
     *outbox.next_pieces() = response->payload();
     packet = {response->headers(endpoint_), response->size > 0 ? 1U : 0U, response->size};
-  } else if (!requester_.cut(std::get<RequestRef>(content), packet)) {
+  } else if (!cut(content, packet)) {
     packet = {{.opcode = wire::void_opcode, .destination_qpn = endpoint_.attributes.dest_qp_num}};
   }
   header.sequence = static_cast<std::uint32_t>(sequence);

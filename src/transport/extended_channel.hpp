@@ -7,6 +7,7 @@
 #include "transport/frame_receiver.hpp"
 #include "transport/frame_sender.hpp"
 #include "transport/negotiation.hpp"
+#include "transport/side_stream.hpp"
 
 namespace verbline {
 
@@ -15,8 +16,9 @@ namespace verbline {
 // same as in standard mode, which is why every ordering rule still holds.
 class ExtendedChannel final : public Channel {
  public:
+  // `side` is null unless both ends have agreed to one.
   ExtendedChannel(Endpoint& endpoint, Requester& requester, Responder& responder,
-                  const Terms& terms);
+                  const Terms& terms, SideStream* side);
 
   void receive(const InPacket& raw) override;
   bool wants_turn(Lane lane) override;
@@ -31,10 +33,13 @@ class ExtendedChannel final : public Channel {
  private:
   void receive_standard(Bytes bytes);
   void receive_data(const wire::Frame& frame, const InPacket& raw);
+  FrameReceiver::Arrival receive_side(const wire::Frame& frame, const InPacket& raw);
   void note_ack_need(const wire::Headers& headers);
   void on_ack_sent();
   void deliver_frame(const wire::Frame& frame);
   std::optional<std::uint64_t> next_frame();
+  bool is_turn_of_side(bool has_request);
+  bool cut(const FrameSender::Content& content, RequestPacket& packet);
   // Returns the size of its payload.
   std::size_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
   // Returns how many it has sent.
@@ -46,12 +51,14 @@ class ExtendedChannel final : public Channel {
 
   FrameSender sender_;
   FrameReceiver receiver_;
+  SideStream* side_;
   // At first it tells the peer that frames have begun.
   AckNeed ack_need_ = AckNeed::now;
   // The need is one that the header of a data frame does not meet.
   bool ack_must_stand_alone_ = false;
   bool probe_due_ = false;
   bool responded_last_ = false;
+  bool side_went_last_ = false;
   bool resending_ = false;
   std::uint32_t unacknowledged_frames_ = 0;
   std::uint32_t echo_ = 0;

@@ -38,7 +38,7 @@ std::uint64_t FrameSender::take_lost() {
     if (sequence < first_ || frames_[sequence - first_].state != State::lost) continue;
     --lost_count_;
     ++unexplained_resends_;
-    endpoint_.count_resend();
+    if (!std::holds_alternative<std::monostate>(content(sequence))) endpoint_.count_resend();
     return sequence;
   }
 }

@@ -18,6 +18,7 @@ namespace verbline {
 // a resend; silence causes a probe, whose answer is such an arrival.
 class FrameSender {
  public:
+  // Empty for a side stream's packet, which is not kept.
   using Content = std::variant<std::monostate, RequestRef, Response>;
 
   FrameSender(Endpoint& endpoint, Peer& peer, std::uint32_t first_sequence, std::uint32_t window);

@@ -17,16 +17,26 @@ bool is_usable(const wire::Offer& offer) {
          offer.window_bytes > 0;
 }
 
-Terms terms_from(const wire::Offer& offer, std::uint32_t own_nonce) {
-  return {.own_nonce = own_nonce,
-          .peer_nonce = offer.is_answer ? offer.answerer_nonce : offer.asker_nonce,
-          .window_frames = std::min<std::uint32_t>(offer.window_frames, wire::max_frame_window),
-          .window_bytes = std::min<std::uint32_t>(offer.window_bytes, max_window_bytes)};
-}
-
 }  // namespace
 
-Negotiation::Negotiation(Endpoint& endpoint) : endpoint_(endpoint) { restart(); }
+Negotiation::Negotiation(Endpoint& endpoint, std::uint32_t capabilities)
+    : endpoint_(endpoint), capabilities_(capabilities) {
+  restart();
+}
+
+Terms Negotiation::terms_from(const wire::Offer& offer) const {
+  return {.own_nonce = nonce_,
+          .peer_nonce = offer.is_answer ? offer.answerer_nonce : offer.asker_nonce,
+          .window_frames = std::min<std::uint32_t>(offer.window_frames, wire::max_frame_window),
+          .window_bytes = std::min<std::uint32_t>(offer.window_bytes, max_window_bytes),
+          .capabilities = offer.capabilities & capabilities_};
+}
+
+Agreement Negotiation::agreement_on(std::uint32_t capability) const {
+  if (terms_ && (terms_->capabilities & capability) != 0) return Agreement::agreed;
+  if (terms_ || concluded_) return Agreement::refused;
+  return next_offer_ == never ? Agreement::unanswered : Agreement::pending;
+}
 
 void Negotiation::restart() {
   nonce_ = static_cast<std::uint32_t>(endpoint_.environment.entropy.next());
@@ -57,7 +67,7 @@ Negotiation::Outcome Negotiation::on_offer(const wire::Offer& offer) {
 
   const bool restarted = concluded_ && terms_ && terms_->peer_nonce != offer.asker_nonce;
   if (restarted) restart();
-  terms_ = terms_from(offer, nonce_);
+  terms_ = terms_from(offer);
   send({.is_answer = true,
         .asker_qpn = offer.asker_qpn,
         .answerer_qpn = offer.answerer_qpn,
@@ -74,7 +84,7 @@ Negotiation::Outcome Negotiation::on_answer(const wire::Offer& answer) {
     terms_.reset();
     return Outcome::nothing;
   }
-  terms_ = terms_from(answer, nonce_);
+  terms_ = terms_from(answer);
   return Outcome::agreed;
 }
 
@@ -91,6 +101,7 @@ void Negotiation::on_frame() {
 
 void Negotiation::send(wire::Offer offer) {
   Environment& environment = endpoint_.environment;
+  offer.capabilities = capabilities_;
   offer.window_frames = wire::max_frame_window;
   offer.window_bytes =
       static_cast<std::uint32_t>(std::min(environment.link.receive_window_bytes, max_window_bytes));

@@ -14,7 +14,12 @@ struct Terms {
   std::uint32_t peer_nonce = 0;
   std::uint32_t window_frames = 0;
   std::uint32_t window_bytes = 0;
+  // Those that both ends have.
+  std::uint32_t capabilities = 0;
 };
+
+// Whether the peer has a capability. `unanswered` may still change, as its offer can come late.
+enum class Agreement : std::uint8_t { pending, unanswered, refused, agreed };
 
 // Offers extended mode to the peer of one connection, and answers the peer's offers.
 class Negotiation {
@@ -27,10 +32,11 @@ class Negotiation {
     restarted,
   };
 
-  explicit Negotiation(Endpoint& endpoint);
+  Negotiation(Endpoint& endpoint, std::uint32_t capabilities);
 
   // Known from the peer's offer or its answer. Frames may be accepted from then on.
   const std::optional<Terms>& terms() const { return terms_; }
+  Agreement agreement_on(std::uint32_t capability) const;
   Instant deadline() const { return next_offer_; }
   // As the answer arrives. Empty if it may belong to an earlier offer.
   std::optional<Duration> round_trip() const;
@@ -45,10 +51,12 @@ class Negotiation {
 
  private:
   void restart();
+  Terms terms_from(const wire::Offer& offer) const;
   Outcome on_answer(const wire::Offer& answer);
   void send(wire::Offer offer);
 
   Endpoint& endpoint_;
+  std::uint32_t capabilities_;
   std::optional<Terms> terms_;
   std::uint32_t nonce_ = 0;
   Instant first_offer_ = never;

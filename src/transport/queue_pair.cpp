@@ -142,6 +142,7 @@ void QueuePair::modify(const ibv_qp_attr& next, int mask, const Address& source)
 void QueuePair::reset() {
   use_channel(nullptr);
   negotiation_.reset();
+  if (side_stream_) side_stream_->reset();
   send_queue_.truncate(send_queue_.begin_index());
   receive_queue_.clear();
   requester_.emplace(endpoint_, send_queue_);
@@ -166,9 +167,11 @@ void QueuePair::connect(const Address& source) {
                        .hop_limit = header.hop_limit > 1 ? header.hop_limit : default_hop_limit};
     endpoint_.mtu = 128U << endpoint_.attributes.path_mtu;
   }
+  if (channel_) restart_side_stream();
   use_standard_mode();
-  if (endpoint_.reliable() && endpoint_.environment.config.extended)
-    negotiation_.emplace(endpoint_);
+  if (endpoint_.reliable() && endpoint_.environment.config.extended) {
+    negotiation_.emplace(endpoint_, side_stream_ ? wire::capability::deadline_writes : 0);
+  }
 }
 
 void QueuePair::use_channel(std::unique_ptr<Channel> channel) {
@@ -196,9 +199,18 @@ void QueuePair::use_standard_mode() {
 }
 
 void QueuePair::use_extended_mode() {
-  use_channel(std::make_unique<ExtendedChannel>(endpoint_, *requester_, *responder_,
-                                                *negotiation_->terms()));
+  const Terms& terms = *negotiation_->terms();
+  const bool has_side = (terms.capabilities & wire::capability::deadline_writes) != 0;
+  use_channel(std::make_unique<ExtendedChannel>(endpoint_, *requester_, *responder_, terms,
+                                                has_side ? side_stream_.get() : nullptr));
   endpoint_.count(Counter::extended_connections);
+}
+
+// Its packets are numbered from the start of an agreement.
+void QueuePair::restart_side_stream() {
+  if (!side_stream_) return;
+  side_stream_->flush();
+  side_stream_->reset();
 }
 
 void QueuePair::receive(const InPacket& packet) try {
@@ -244,7 +256,10 @@ void QueuePair::on_offer(const wire::Offer& offer, const Route& route) try {
     // Data may start into a full queue, which would then pass for the empty path's delay.
     channel_->peer().on_feedback({.round_trip = negotiation_->round_trip()});
   }
-  if (outcome == Negotiation::Outcome::restarted) use_standard_mode();
+  if (outcome == Negotiation::Outcome::restarted) {
+    restart_side_stream();
+    use_standard_mode();
+  }
   unsettle();
 } catch (const std::exception&) {
   abandon_channel();
@@ -259,6 +274,7 @@ void QueuePair::enter(ibv_qp_state error_state) {
   if (error_state != IBV_QPS_ERR) return;
   negotiation_.reset();
   responder_->flush();
+  if (side_stream_) side_stream_->flush();
   if (endpoint_.config.shared_receives != nullptr) endpoint_.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
@@ -290,6 +306,9 @@ void QueuePair::schedule() {
   if (negotiation_) {
     negotiation_->poll();
     wake_by(negotiation_->deadline());
+    if (side_stream_) {
+      side_stream_->on_agreement(negotiation_->agreement_on(wire::capability::deadline_writes));
+    }
   }
   wake_by(std::min({requester_->deadline(), channel_->deadline(), ack_hold_.deadline()}));
 }

@@ -17,6 +17,7 @@
 #include "transport/negotiation.hpp"
 #include "transport/requester.hpp"
 #include "transport/responder.hpp"
+#include "transport/side_stream.hpp"
 
 namespace verbline {
 
@@ -45,6 +46,16 @@ class QueuePair final : private Timer {
   // Moves it to ERR with the next burst. Safe inside a management agent.
   void fail(const char* cause);
 
+  // Once, before RTR. The stream is given this queue pair and its endpoint, then `arguments`.
+  template <typename Stream>
+  Stream& add_side_stream(const auto&... arguments) {
+    side_stream_ = std::make_unique<Stream>(*this, endpoint_, arguments...);
+    return static_cast<Stream&>(*side_stream_);
+  }
+  SideStream* side_stream() const { return side_stream_.get(); }
+  // Something has happened that settle() must act on.
+  void unsettle() { endpoint_.environment.unsettled.push_back(unsettled_hook_); }
+
   // The rest is for the engine. `next` comes from checked_change().
   void modify(const ibv_qp_attr& next, int mask, const Address& source);
   void receive(const InPacket& packet);
@@ -57,13 +68,13 @@ class QueuePair final : private Timer {
 
  private:
   void on_timer(Instant now) override;
-  void unsettle() { endpoint_.environment.unsettled.push_back(unsettled_hook_); }
   void reset();
   void connect(const Address& source);
   void use_channel(std::unique_ptr<Channel> channel);
   void abandon_channel();
   void use_standard_mode();
   void use_extended_mode();
+  void restart_side_stream();
   void watch_for_frames(const InPacket& packet);
   void enter(ibv_qp_state error_state);
   void schedule();
@@ -74,6 +85,7 @@ class QueuePair final : private Timer {
   // Always there; optional so that a reset can make them anew.
   std::optional<Requester> requester_;
   std::optional<Responder> responder_;
+  std::unique_ptr<SideStream> side_stream_;
   std::unique_ptr<Channel> channel_;
   std::unique_ptr<Channel> abandoned_channel_;
   std::optional<Negotiation> negotiation_;

@@ -14,6 +14,7 @@ constexpr std::size_t flags_offset = bth_size + 3;
 constexpr std::size_t body_offset = bth_size + frame_header_size;
 constexpr std::size_t ack_fields_size = 8;
 constexpr std::size_t max_filler = 16;
+constexpr std::uint8_t deadline_layout = opcode_of(Service::rc, Operation::write_only);
 // In the flags: a large frame's path MTU, numbered as in ibv_mtu.
 constexpr unsigned large_mtu_shift = 5;
 constexpr unsigned mtu_unit = 128;
@@ -48,10 +49,18 @@ bool parse_large(Bytes bytes, std::size_t offset, Frame& frame) {
          frame.packet.payload.size() > mtu;
 }
 
+bool parse_deadline(Bytes bytes, Packet& packet) {
+  packet.headers.opcode = deadline_layout;
+  const bool whole = bytes[filler_offset] == 0 && parse_extensions(bytes, body_offset, packet);
+  packet.headers.opcode = deadline_opcode;
+  return whole && !packet.payload.empty() && packet.payload.size() == packet.headers.length;
+}
+
 bool parse_data(Bytes bytes, Frame& frame) {
   Packet& packet = frame.packet;
   packet.headers.opcode = bytes[inner_opcode_offset];
   if (packet.headers.opcode == void_opcode) return bytes.size() == body_offset;
+  if (packet.headers.opcode == deadline_opcode) return parse_deadline(bytes, packet);
   const std::size_t filler = bytes[filler_offset];
   if (filler > max_filler) return false;
   if (bytes[flags_offset] >> large_mtu_shift != 0) {
@@ -81,6 +90,16 @@ bool parse_ack(Bytes body, AckBody& ack) {
          .marks = body.subspan(ack_fields_size, marks_size),
          .bitmap = body.subspan(ack_fields_size + marks_size, bitmap_size)};
   return true;
+}
+
+std::size_t write_deadline_frame(const FrameHeader& header, Headers inner, std::size_t payload_size,
+                                 std::uint8_t* to) {
+  inner.opcode = deadline_layout;
+  write_base(inner, payload_size, to);
+  to[0] = data_frame_opcode;
+  write_frame_header(header, to);
+  to[inner_opcode_offset] = deadline_opcode;
+  return body_offset + write_extensions(inner, to + body_offset);
 }
 
 }  // namespace
@@ -116,6 +135,7 @@ void select_piece(const Frame& frame, std::size_t offset, Packet& piece) {
 
 std::size_t write_data_frame(const FrameHeader& header, const Headers& inner,
                              std::size_t payload_size, std::uint8_t* to) {
+  if (inner.opcode == deadline_opcode) return write_deadline_frame(header, inner, payload_size, to);
   const std::size_t filler = filler_for(inner.info());
   write_base(inner, payload_size, to);
   to[0] = data_frame_opcode;

@@ -13,6 +13,9 @@ namespace verbline::wire {
 inline constexpr std::size_t frame_header_size = 16;
 // The inner opcode of a data frame that only fills its place in the sequence.
 inline constexpr std::uint8_t void_opcode = 0xff;
+// The inner opcode of one packet of a deadline write. It has an RETH for its own bytes, and the
+// write's number for a PSN.
+inline constexpr std::uint8_t deadline_opcode = 0xfe;
 // The most frames that a receiver may agree to hold beyond a gap.
 inline constexpr std::uint32_t max_frame_window = 2048;
 inline constexpr std::size_t max_reported_marks = 32;

@@ -26,10 +26,10 @@ std::optional<Offer> parse_offer(const Mad& mad) {
                .asker_nonce = load_big_endian<std::uint32_t>(&mad[52]),
                .answerer_nonce = load_big_endian<std::uint32_t>(&mad[56]),
                .window_frames = load_big_endian<std::uint16_t>(&mad[42]),
-               .window_bytes = load_big_endian<std::uint32_t>(&mad[60])};
+               .window_bytes = load_big_endian<std::uint32_t>(&mad[60]),
+               .capabilities = load_big_endian<std::uint32_t>(&mad[64])};
 }
 
-// Bytes 64 to 67 are capability bits. None is defined, so they are sent as zero and ignored.
 Mad write_offer(const Offer& offer) {
   Mad mad{};
   MadHeader{.management_class = offer_class,
@@ -49,6 +49,7 @@ Mad write_offer(const Offer& offer) {
   store_big_endian<4>(&mad[52], offer.asker_nonce);
   store_big_endian<4>(&mad[56], offer.answerer_nonce);
   store_big_endian<4>(&mad[60], offer.window_bytes);
+  store_big_endian<4>(&mad[64], offer.capabilities);
   return mad;
 }
 

@@ -11,6 +11,11 @@ namespace verbline::wire {
 inline constexpr std::uint8_t offer_class = 0x36;
 inline constexpr std::uint8_t extended_version = 1;
 
+// Options of extended mode. One is used only where both ends have named it.
+namespace capability {
+inline constexpr std::uint32_t deadline_writes = 1 << 0;
+}  // namespace capability
+
 // One end's terms for extended mode, as a question (Get) or its answer (GetResp).
 struct Offer {
   bool is_answer = false;
@@ -27,6 +32,8 @@ struct Offer {
   // What the sender of this datagram can hold beyond a gap, and can take in one burst.
   std::uint16_t window_frames = 0;
   std::uint32_t window_bytes = 0;
+  // Those of the sender of this datagram.
+  std::uint32_t capabilities = 0;
 
   // The queue pair that this datagram is for.
   std::uint32_t addressee() const { return is_answer ? asker_qpn : answerer_qpn; }

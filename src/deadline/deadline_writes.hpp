@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+#include "deadline/receiver.hpp"
+#include "deadline/sender.hpp"
+#include "deadline/work.hpp"
+#include "transport/side_stream.hpp"
+
+namespace verbline::deadline {
+
+// The deadline writes of one queue pair, both ways. The nth write that one end posts belongs to
+// the nth receive that the other posts.
+class DeadlineWrites final : public SideStream {
+ public:
+  // The queue pair owns the result. Throws Failure.
+  static DeadlineWrites& enable(QueuePair& queue_pair, std::uint32_t depth);
+  // Null unless they have been enabled.
+  static DeadlineWrites* of(const QueuePair& queue_pair) {
+    return static_cast<DeadlineWrites*>(queue_pair.side_stream());
+  }
+
+  DeadlineWrites(QueuePair& queue_pair, Endpoint& endpoint, std::uint32_t depth)
+      : connection_{queue_pair, endpoint},
+        sender_(connection_, depth),
+        receiver_(connection_, depth) {}
+
+  Refusal post(const Write& write);
+  Refusal post(const Receive& receive);
+
+ private:
+  Refusal check(const ibv_sge& data, unsigned access) const;
+
+  void on_agreement(Agreement agreement) override;
+  bool prepare() override { return sender_.prepare(); }
+  bool take(RequestPacket& packet) override { return sender_.take(packet); }
+  void receive(const wire::Packet& packet) override { receiver_.receive(packet); }
+  void flush() override;
+  void reset() override;
+
+  Connection connection_;
+  Sender sender_;
+  Receiver receiver_;
+};
+
+}  // namespace verbline::deadline

@@ -1,0 +1,78 @@
+#include "deadline/sender.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "wire/frame.hpp"
+
+namespace verbline::deadline {
+
+void Sender::post(const Write& write) {
+  writes_.push_back(write);
+  wake_by(writes_.front().deadline);
+}
+
+bool Sender::prepare() {
+  expire();
+  const Endpoint& endpoint = connection_.endpoint;
+  return !writes_.empty() && !endpoint.error_state &&
+         (endpoint.state() == IBV_QPS_RTS || sent_ > 0);
+}
+
+bool Sender::take(RequestPacket& packet) {
+  Endpoint& endpoint = connection_.endpoint;
+  const Write& write = writes_.front();
+  const std::uint8_t* memory = connection_.find(write.from, 0);
+  if (memory == nullptr) {
+    endpoint.fail("a deadline write's region is gone; keep it until the write completes");
+    complete_oldest(IBV_WC_LOC_PROT_ERR);
+    return false;
+  }
+  const std::uint32_t size = std::min(write.from.length - sent_, endpoint.mtu);
+  *endpoint.environment.outbox.next_pieces() = {memory + sent_, size};
+  packet = {.headers = {.opcode = wire::deadline_opcode,
+                        .destination_qpn = endpoint.attributes.dest_qp_num,
+                        .psn = wire::narrow(number_),
+                        .remote_key = write.remote_key,
+                        .length = size,
+                        .address = write.remote_address + sent_},
+            .piece_count = 1,
+            .payload_size = size};
+  endpoint.count(Counter::deadline_packets);
+  sent_ += size;
+  if (sent_ == write.from.length) complete_oldest(IBV_WC_SUCCESS);
+  return true;
+}
+
+void Sender::complete_all(ibv_wc_status status) {
+  while (!writes_.empty()) complete_oldest(status);
+}
+
+void Sender::reset() {
+  writes_.clear();
+  number_ = sent_ = 0;
+}
+
+void Sender::on_timer(Instant /*now*/) {
+  expire();
+  if (!writes_.empty()) wake_by(writes_.front().deadline);
+}
+
+void Sender::expire() {
+  const Endpoint& endpoint = connection_.endpoint;
+  while (!writes_.empty() && endpoint.now() >= writes_.front().deadline) {
+    complete_oldest(endpoint.error_state ? IBV_WC_WR_FLUSH_ERR : IBV_WC_SUCCESS);
+  }
+}
+
+void Sender::complete_oldest(ibv_wc_status status) {
+  ++number_;
+  connection_.complete(*connection_.endpoint.config.send_completions,
+                       {.wr_id = writes_.pop_front().id,
+                        .status = status,
+                        .opcode = IBV_WC_RDMA_WRITE,
+                        .byte_len = std::exchange(sent_, 0)});
+  if (!writes_.empty()) wake_by(writes_.front().deadline);
+}
+
+}  // namespace verbline::deadline
