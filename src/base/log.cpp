@@ -1,5 +1,7 @@
 #include "base/log.hpp"
 
+// Not only core.h: Clang 18 and later name vformat_to differently from a library that GCC built.
+#include <fmt/format.h>
 #include <sys/uio.h>
 #include <unistd.h>
 

@@ -114,7 +114,9 @@ bool Engine::poll(Instant now) {
 void Engine::dispatch(const InPacket& packet) {
   const auto qpn = load_big_endian<std::uint32_t, 3>(&packet.bytes[wire::qpn_block_offset]);
   if (QueuePair* queue_pair = queue_pairs_.find(qpn)) return queue_pair->receive(packet);
-  if (qpn == wire::management_qpn) return management_.receive(packet);
+  if (qpn == wire::management_qpn) {
+    return unless_out_of_memory(environment_.counters, [&] { management_.receive(packet); });
+  }
   const auto members = multicast_.members(packet.route.destination);
   if (qpn != wire::multicast_qpn || members.empty()) {
     return environment_.counters.add(Counter::drop_unknown_queue_pair);

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "cm/network.hpp"
 #include "fuzz/allocation_faults.hpp"
+#include "link/link_wrapper.hpp"
 #include "transport/rig.hpp"
 #include "wire/frame.hpp"
 #include "wire/offer.hpp"
@@ -12,6 +13,16 @@ namespace verbline::test {
 namespace {
 
 using Packet = std::vector<std::uint8_t>;
+
+Packet management_packet(const wire::Mad& mad) {
+  const wire::Headers headers{.opcode = opcode_of(wire::Service::ud, wire::Operation::send_only),
+                              .destination_qpn = wire::management_qpn,
+                              .queue_key = wire::management_queue_key};
+  Packet bytes(wire::max_header_size);
+  bytes.resize(wire::write(headers, mad.size(), bytes.data()));
+  bytes.insert(bytes.end(), mad.begin(), mad.end());
+  return bytes;
+}
 
 // The test plays host a, which never answers.
 class HostilePeer : public Rig, public testing::Test {
@@ -91,14 +102,9 @@ TEST_F(HostilePeer, TooManyReadsAtOnceEndTheConnection) {
 }
 
 TEST_F(HostilePeer, AnswersToQuestionsWaitInABoundedQueue) {
-  const wire::Headers headers{.opcode = opcode_of(wire::Service::ud, wire::Operation::send_only),
-                              .destination_qpn = wire::management_qpn,
-                              .queue_key = wire::management_queue_key};
   wire::Mad question{};
   wire::MadHeader{.management_class = 0x31, .method = wire::mad_method::get}.write(question);
-  Packet bytes(wire::max_header_size);
-  bytes.resize(wire::write(headers, question.size(), bytes.data()));
-  bytes.insert(bytes.end(), question.begin(), question.end());
+  const Packet bytes = management_packet(question);
   for (int i = 0; i < 16384 + 5; ++i)
     b.engine.management().receive({{a.address, b.address}, bytes});
   EXPECT_EQ(b.count(Counter::drop_no_buffer), 5);
@@ -147,6 +153,21 @@ TEST(Limits, TheLogTakesAHundredLinesASecond) {
   const auto lines = std::ranges::count(testing::internal::GetCapturedStderr(), '\n');
   EXPECT_GT(lines, 0);
   EXPECT_LE(lines, 100 * seconds);
+}
+
+TEST(Limits, AnOfferThatCannotBePassedOnIsDropped) {
+  struct Starved final : LinkWrapper {
+    using LinkWrapper::LinkWrapper;
+    bool forward(Mailbox, const InPacket&) override { throw std::bad_alloc(); }
+  };
+  Wire wire;
+  Starved link(std::make_unique<WireLink>(wire, Address()));
+  SeededRandom random(1);
+  Engine engine(link, random);
+  const Packet bytes = management_packet(wire::write_offer({.answerer_qpn = 0x550001}));
+  wire.inbound[Address()].emplace(Instant(), Datagram{{}, bytes});
+  engine.poll(Instant());
+  EXPECT_EQ(engine.counters()[Counter::drop_no_buffer], 1);
 }
 
 // Moves data both ways under loss, with a run of allocations failing. False if none did.

@@ -70,8 +70,15 @@ class UdpLink final : public Link {
     Descriptor socket = open_listening_socket(local, offload_);
     auto source = std::make_unique<Source>(local, properties_.path_count, segments_);
     Port& port = add_port(std::move(socket), address, address);
-    sender_.add(std::move(source));
-    port.steering.emplace(port.socket.get(), local, block_list());
+    try {
+      port.steering.emplace(port.socket.get(), local, block_list());
+      sender_.add(std::move(source));
+    } catch (const std::exception&) {
+      // The next call must not take half a port for a whole one.
+      poller_.remove(port.socket.get());
+      ports_.pop_back();
+      throw;
+    }
     schedule(port);
   }
 
