@@ -26,14 +26,24 @@ class Ring {
     return (*this)[size_++] = std::move(value);
   }
 
+  // The next two spare large entries the copies. The new one holds whatever was left in its slot,
+  // and the old one is left as it is.
+  T& extend() {
+    if (size_ == capacity_) grow();
+    return (*this)[size_++];
+  }
+  void skip_front() {
+    head_ = (head_ + 1) & (capacity_ - 1);
+    --size_;
+  }
+
   void reserve(std::size_t count) {
     while (capacity_ < count) grow();
   }
 
   T pop_front() {
     T first = std::move(front());
-    head_ = (head_ + 1) & (capacity_ - 1);
-    --size_;
+    skip_front();
     return first;
   }
 

@@ -36,8 +36,8 @@ void ExtendedChannel::receive(const InPacket& raw) {
   }
 
   // With all our requests there, a peer is alive unless its responses are stuck on their way.
-  const bool stuck = sender_.idle() && frame.header.outstanding &&
-                     !(frame.is_data && frame.header.sequence == receiver_.delivered());
+  const bool is_next = frame.is_data && frame.header.sequence == receiver_.delivered();
+  const bool stuck = sender_.idle() && frame.header.outstanding && !is_next;
   const bool getting_through = sender_.on_ack(frame.header, frame.is_data ? nullptr : &frame.ack);
   // A failed queue pair still sees its last responses delivered, but must seem dead otherwise.
   if (endpoint_.failed()) return;
@@ -235,7 +235,7 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
   if (resending_) return sender_.take_lost();
   if (!sender_.has_room()) return std::nullopt;
   const bool has_request = requester_.prepare();
-  if (side_ != nullptr && is_turn_of_side(has_request)) return sender_.add({});
+  if (side_ != nullptr && is_turn_of_side(has_request)) return sender_.add(std::monostate());
   if (responder_.has_response() && !(has_request && responded_last_)) {
     if (std::optional<Response> response = responder_.take_response()) {
       endpoint_.count(Counter::response_packets);

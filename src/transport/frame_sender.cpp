@@ -27,11 +27,6 @@ FrameSender::FrameSender(Endpoint& endpoint, Peer& peer, std::uint32_t first_seq
       window_(window),
       first_((std::uint64_t{1} << 32) + first_sequence) {}
 
-std::uint64_t FrameSender::add(Content content) {
-  frames_.push_back({.content = std::move(content)});
-  return first_ + frames_.size() - 1;
-}
-
 std::uint64_t FrameSender::take_lost() {
   for (;;) {
     const std::uint64_t sequence = lost_.pop_front();
@@ -84,7 +79,7 @@ bool FrameSender::on_ack(const wire::FrameHeader& header, const wire::AckBody* b
   if (body != nullptr) read_report(*body, delivered, tally);
   for (; first_ < delivered; ++first_) {
     on_received(frames_.front(), tally);
-    frames_.pop_front();
+    frames_.skip_front();
   }
   if (!advanced && tally.feedback.delivered_bytes == 0 && arrived_order_ == arrived_before) {
     return false;
@@ -131,7 +126,7 @@ void FrameSender::on_received(Frame& frame, Tally& tally) {
     in_flight_ -= frame.cost;
   }
   frame.state = State::received;
-  frame.content = {};
+  frame.content.emplace<std::monostate>();
   tally.feedback.delivered_bytes += frame.cost;
   if (frame.marked) tally.feedback.marked_bytes += frame.cost;
 
@@ -172,7 +167,7 @@ FrameSender::Frame* FrameSender::find(const Transmission& transmission) {
 
 std::size_t FrameSender::detect_losses() {
   if (!has_lost()) lost_.clear();
-  for (; !transmissions_.empty(); transmissions_.pop_front()) {
+  for (; !transmissions_.empty(); transmissions_.skip_front()) {
     const Frame* frame = find(transmissions_.front());
     if (frame != nullptr && frame->state == State::in_flight) break;
   }

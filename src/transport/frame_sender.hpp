@@ -34,7 +34,14 @@ class FrameSender {
   bool stalled() const { return unanswered_probes_ >= probes_until_stall; }
 
   // Each returns the sequence number of a frame to pass to on_sent().
-  std::uint64_t add(Content content);
+  template <typename Kind>
+  std::uint64_t add(Kind content) {
+    Frame& frame = frames_.extend();
+    frame.content.emplace<Kind>(std::move(content));
+    frame.state = State::unsent;
+    frame.marked = false;
+    return first_ + frames_.size() - 1;
+  }
   std::uint64_t take_lost();
   const Content& content(std::uint64_t sequence) const {
     return frames_[sequence - first_].content;

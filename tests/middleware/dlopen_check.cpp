@@ -28,7 +28,7 @@ void* symbol(const char* name, const char* version) {
   return made(dlvsym(library, name, version), name);
 }
 
-#define VERB(name, version) reinterpret_cast<decltype(name)*>(symbol(#name, "IBVERBS_" version))
+#define VERB(name, version) (reinterpret_cast<decltype(name)*>(symbol(#name, "IBVERBS_" version)))
 
 struct Shared {
   // Of the message that the receiver is ready for.

@@ -1,6 +1,8 @@
 #include "link/ethernet/ethernet_link.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -90,7 +92,10 @@ class EthernetLink final : public Link {
 
   void send(std::span<OutPacket> packets, Instant now) override {
     last_now_ = now;
-    for (const OutPacket& packet : packets) send_one(packet, now);
+    model_.packet = nullptr;
+    for (const OutPacket& packet : packets) {
+      if (!send_like_last(packet)) send_one(packet, now);
+    }
     port_->flush(now);
   }
 
@@ -135,6 +140,13 @@ class EthernetLink final : public Link {
   bool forward(Mailbox /*mailbox*/, const InPacket& /*packet*/) override { return false; }
 
  private:
+  // A packet of this burst that has left, and its headers up to the UDP payload.
+  struct Model {
+    const OutPacket* packet = nullptr;
+    std::size_t size = 0;
+    std::array<std::uint8_t, tagged_header_size + ip::v4_header_size + ip::udp_header_size> headers;
+  };
+
   void check_port(Instant now) {
     next_port_check_ = now + port_check_period;
     const PortDrops drops = port_->take_drops();
@@ -187,6 +199,24 @@ class EthernetLink final : public Link {
                                       : interface_.owns(destination);
   }
 
+  bool send_like_last(const OutPacket& packet) {
+    const OutPacket* const model = model_.packet;
+    if (model == nullptr || model->size() != packet.size() || model->route != packet.route) {
+      return false;
+    }
+    std::uint8_t* const frame = port_->append(model_.size + datagram_size(packet));
+    if (frame == nullptr) return false;
+    std::memcpy(frame, model_.headers.data(), model_.headers.size());
+    write_datagram(packet, source_port_of(packet.route), 0, frame + model_.size);
+    count_sent(packet);
+    return true;
+  }
+
+  void count_sent(const OutPacket& packet) {
+    counters_.add(LinkCounter::packets_sent);
+    counters_.add(LinkCounter::bytes_sent, datagram_size(packet));
+  }
+
   void send_one(const OutPacket& packet, Instant now) {
     const Route& route = packet.route;
     const std::size_t size =
@@ -197,10 +227,7 @@ class EthernetLink final : public Link {
     }
     const bool looped = is_local(route.destination) && loop_back(packet, size);
     const bool leaves = route.destination.is_multicast() || !interface_.owns(route.destination);
-    if (leaves ? transmit(packet, size, now) : looped) {
-      counters_.add(LinkCounter::packets_sent);
-      counters_.add(LinkCounter::bytes_sent, datagram_size(packet));
-    }
+    if (leaves ? transmit(packet, size, now) : looped) count_sent(packet);
   }
 
   bool transmit(const OutPacket& packet, std::size_t size, Instant now) {
@@ -215,6 +242,12 @@ class EthernetLink final : public Link {
     const bool offloaded = offloads_checksum_ && mac != nullptr && type == Type::ipv6;
     write_packet(packet, offloaded, to);
     if (offloaded) port_->offload_udp_checksum(header.size());
+    if (mac != nullptr && type == Type::ipv4 && !route.destination.is_multicast() &&
+        header.size() + size >= min_frame_size) {
+      model_.packet = &packet;
+      model_.size = header.size() + size - datagram_size(packet);
+      std::memcpy(model_.headers.data(), to - header.size(), model_.headers.size());
+    }
     return true;
   }
 
@@ -258,6 +291,7 @@ class EthernetLink final : public Link {
   Loopback loopback_;
   LocalMailboxes mailboxes_;
   std::vector<InPacket> burst_;
+  Model model_;
   PortState state_ = PortState::down;
   bool announced_ = false;
   Instant last_now_{};

@@ -59,6 +59,8 @@ struct SocketLimits {
 struct SendingSocket {
   Descriptor socket;
   std::uint16_t port = 0;
+  // As last set. A control message for it would cost each send an allocation in the kernel.
+  mutable std::uint8_t traffic_class = 0;
 };
 
 // Bound to a free port. Its socket is empty, with errno set, on failure.

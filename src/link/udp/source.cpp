@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
@@ -77,8 +78,10 @@ int Source::send_message(const Batch& batch, std::uint32_t flow_label) const {
   if (batch.bytes.size() > batch.segment_size) {
     control.add(IPPROTO_UDP, UDP_SEGMENT, static_cast<std::uint16_t>(batch.segment_size));
   }
-  if (route.traffic_class != 0)
-    control.add(level, ipv4 ? IP_TOS : IPV6_TCLASS, +route.traffic_class);
+  const int socket = batch.socket->socket.get();
+  if (std::exchange(batch.socket->traffic_class, route.traffic_class) != route.traffic_class) {
+    set_option(socket, level, ipv4 ? IP_TOS : IPV6_TCLASS, route.traffic_class);
+  }
   if (route.hop_limit != default_hop_limit && route.hop_limit != 0) {
     control.add(level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, +route.hop_limit);
   }
@@ -92,7 +95,8 @@ int Source::send_message(const Batch& batch, std::uint32_t flow_label) const {
                        .msg_iovlen = 1,
                        .msg_control = control.data(),
                        .msg_controllen = control.size()};
-  const long result = system_call(SYS_sendmsg, batch.socket->socket.get(), &message, MSG_NOSIGNAL);
+  const long result = control.size() > 0 ? system_call(SYS_sendmsg, socket, &message, MSG_NOSIGNAL)
+                                         : system_call(SYS_sendto, socket, piece.iov_base, piece.iov_len, MSG_NOSIGNAL, to.data(), to.size());
   return result < 0 ? static_cast<int>(-result) : 0;
 }
 
