@@ -59,8 +59,9 @@ struct SocketLimits {
 struct SendingSocket {
   Descriptor socket;
   std::uint16_t port = 0;
-  // As last set. A control message for it would cost each send an allocation in the kernel.
+  // As last set. Control messages for them would cost each send an allocation in the kernel.
   mutable std::uint8_t traffic_class = 0;
+  mutable std::uint8_t hop_limit = default_hop_limit;
 };
 
 // Bound to a free port. Its socket is empty, with errno set, on failure.

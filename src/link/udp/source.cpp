@@ -82,8 +82,11 @@ int Source::send_message(const Batch& batch, std::uint32_t flow_label) const {
   if (std::exchange(batch.socket->traffic_class, route.traffic_class) != route.traffic_class) {
     set_option(socket, level, ipv4 ? IP_TOS : IPV6_TCLASS, route.traffic_class);
   }
-  if (route.hop_limit != default_hop_limit && route.hop_limit != 0) {
-    control.add(level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, +route.hop_limit);
+  const std::uint8_t hops = route.hop_limit != 0 ? route.hop_limit : default_hop_limit;
+  if (route.destination.is_multicast()) {
+    control.add(level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, +hops);
+  } else if (std::exchange(batch.socket->hop_limit, hops) != hops) {
+    set_option(socket, level, ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, hops);
   }
   if (flow_label != 0) control.add(level, ipv6_flow_info, htonl(flow_label));
 
@@ -95,8 +98,10 @@ int Source::send_message(const Batch& batch, std::uint32_t flow_label) const {
                        .msg_iovlen = 1,
                        .msg_control = control.data(),
                        .msg_controllen = control.size()};
-  const long result = control.size() > 0 ? system_call(SYS_sendmsg, socket, &message, MSG_NOSIGNAL)
-                                         : system_call(SYS_sendto, socket, piece.iov_base, piece.iov_len, MSG_NOSIGNAL, to.data(), to.size());
+  const long result = control.size() > 0
+                          ? system_call(SYS_sendmsg, socket, &message, MSG_NOSIGNAL)
+                          : system_call(SYS_sendto, socket, piece.iov_base, piece.iov_len,
+                                        MSG_NOSIGNAL, to.data(), to.size());
   return result < 0 ? static_cast<int>(-result) : 0;
 }
 

@@ -20,6 +20,9 @@ namespace {
 constexpr Duration survey_interval = 20us;
 constexpr unsigned bursts_between_surveys = 16;
 constexpr Duration cooling_time = 5ms;
+// Each datagram for a socket in an epoll set costs its sender a call into that set. After this many
+// polls with no sign of sleep, a lone hot socket leaves it.
+constexpr unsigned polls_to_unwatch = 1024;
 constexpr Duration connection_lifetime = 20ms;
 constexpr std::size_t room_without_backlog = 1024;
 
@@ -38,12 +41,19 @@ class UdpLink final : public Link {
   const LinkProperties& properties() const override { return properties_; }
   LinkCounters& counters() override { return counters_; }
   int descriptor() const override { return poller_.descriptor(); }
-  Instant deadline() const override { return std::min(sender_.deadline(), next_chore_); }
+  Instant deadline() const override {
+    return watch_again() ? std::min(sender_.deadline(), next_chore_) : next_survey_;
+  }
 
   std::span<const InPacket> receive(Instant now) override {
     packets_.clear();
     if (sender_.has_backlog()) sender_.send_backlog(now);
     if (now >= next_chore_) do_chores(now);
+    if (++polls_awake_ == polls_to_unwatch && unwatched_ == nullptr && hot_.size() == 1 &&
+        hot_.front()->joins == 0) {
+      unwatched_ = hot_.front();
+      poller_.remove(unwatched_->socket.get());
+    }
     const bool survey_due = now >= next_survey_;
     if (survey_due && bursts_ >= bursts_between_surveys) {
       if (!survey(now)) read_hot(now);
@@ -168,6 +178,12 @@ class UdpLink final : public Link {
     }
   }
 
+  bool watch_again() const {
+    polls_awake_ = 0;
+    if (unwatched_ != nullptr && poller_.add(unwatched_->socket.get())) unwatched_ = nullptr;
+    return unwatched_ == nullptr;
+  }
+
   // Takes turns among the hot sockets, and stops at the first that has something.
   bool read_hot(Instant now) {
     for (std::size_t tried = 0; tried < hot_.size(); ++tried) {
@@ -222,7 +238,7 @@ class UdpLink final : public Link {
   bool survey(Instant now) {
     next_survey_ = now + survey_interval;
     bursts_ = 0;
-    if (hot_.size() > 1) cool_down(now);
+    if (hot_.size() > 1 && watch_again()) cool_down(now);
     const std::span<const int> readable = poller_.readable();
     if (readable.empty()) return false;
     Port* warmed = nullptr;
@@ -273,7 +289,7 @@ class UdpLink final : public Link {
   bool segments_;
   LinkProperties properties_;
   LinkCounters counters_;
-  Poller poller_;
+  mutable Poller poller_;
   Mailboxes mailboxes_{poller_};
   Sender sender_{counters_};
   Receiver receiver_{counters_};
@@ -282,6 +298,8 @@ class UdpLink final : public Link {
   std::vector<InPacket> packets_;
 
   std::vector<Port*> hot_;
+  mutable Port* unwatched_ = nullptr;
+  mutable unsigned polls_awake_ = 0;
   std::size_t turn_ = 0;
   unsigned bursts_ = 0;
   Instant next_survey_{};
