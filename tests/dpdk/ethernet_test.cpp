@@ -360,7 +360,7 @@ TEST(PortPlan, NamesAPciDeviceAsTheEalDoes) {
 TEST(PortPlan, SizesMemifForFullPayloadsOrReportsLess) {
   const dpdk::PortPlan plan = dpdk::plan_port("--vdev=net_memif,role=server", 0, false);
   EXPECT_GE(plan.mtu, wire::max_payload_size + wire::max_overhead);
-  EXPECT_TRUE(mentions(plan.devices.at(0), ",bsize=4224"));
+  EXPECT_TRUE(mentions(plan.devices.at(0), ",bsize=4288"));
   EXPECT_FALSE(plan.memif_client);
   EXPECT_EQ(dpdk::plan_port("--vdev=net_memif,bsize=2048", 0, false).mtu, 2030U);
 }
