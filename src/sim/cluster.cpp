@@ -13,6 +13,7 @@ constexpr std::uint32_t noise_offsets = 8192;
 constexpr std::uint64_t max_memory = std::uint64_t{16} << 30;
 constexpr std::uint64_t least_depth = 4;
 constexpr std::uint64_t most_depth = 4096;
+constexpr std::size_t max_message_times = 1'000'000;
 
 constexpr std::uint64_t divide_up(std::uint64_t size, std::uint64_t unit) {
   return (size + unit - 1) / unit;
@@ -39,11 +40,11 @@ std::uint64_t address_in(MutableBytes bytes) {
   return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
-void require(const Refusal& refusal) {
+}  // namespace
+
+void Cluster::require(const Refusal& refusal) {
   if (refusal) throw Failure(refusal.error, "{}", refusal.reason);
 }
-
-}  // namespace
 
 Cluster::Cluster(const Scenario& scenario, Workload& workload, SeededRandom& random)
     : scenario_(scenario),
@@ -71,6 +72,10 @@ Cluster::Cluster(const Scenario& scenario, Workload& workload, SeededRandom& ran
   for (const Flow& flow : plan.flows) {
     QueuePair& sender = hosts_[flow.from].create_queue_pair(depth_, 1);
     QueuePair& receiver = hosts_[flow.to].create_queue_pair(1, depth_);
+    if (scenario.deadline) {
+      enable_deadlines(flow.from, sender);
+      enable_deadlines(flow.to, receiver);
+    }
     connect(flow.from, sender, flow.to, receiver);
     connect(flow.to, receiver, flow.from, sender);
     to_deliver_[flow.from] += flow.bytes;
@@ -82,8 +87,8 @@ Cluster::Cluster(const Scenario& scenario, Workload& workload, SeededRandom& ran
 
 // Noise comes first, then the buffers. Those that are never used cost nothing.
 void Cluster::allocate(std::size_t buffers, SeededRandom& random) {
-  const std::size_t buffer_words = divide_up(scenario_.message_bytes, word);
-  const std::size_t noise_words = noise_offsets + buffer_words;
+  const std::size_t buffer_words = divide_up(scenario_.message_bytes + report_bytes(), word);
+  const std::size_t noise_words = noise_offsets + divide_up(scenario_.message_bytes, word);
   const std::size_t words = noise_words + buffers * buffer_words;
   if (words * word > max_memory) {
     throw Failure(ENOMEM,
@@ -132,19 +137,35 @@ void Cluster::pump(unsigned flow) {
     const std::optional<Message> message = workload_.next_message(*this, flow);
     if (!message) return;
     const MutableBytes target = take_buffer(message->data.size());
-    ibv_sge source{address_in(message->data), static_cast<std::uint32_t>(target.size()),
-                   keys_[connection.flow.from]};
-    ibv_send_wr request{
-        .wr_id = flow, .sg_list = &source, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
-    request.wr.rdma = {address_in(target), keys_[connection.flow.to]};
-    require(connection.sender->post_send(request));
+    if (scenario_.deadline) {
+      post_deadline_write(flow, message->data, target);
+    } else {
+      post_write(flow, message->data, target);
+    }
     hosts_[connection.flow.from].wake();
 
     connection.unacknowledged.push_back(*message);
-    connection.expected.push_back({target, message->tag});
+    connection.expected.push_back({{target, message->tag}, fabric_.now()});
     connection.start = std::min(connection.start, fabric_.now());
-    packets_needed_ += divide_up(target.size(), wire::max_payload_size);
   }
+}
+
+void Cluster::post_write(unsigned flow, MutableBytes source, MutableBytes target) {
+  const Connection& connection = connections_[flow];
+  ibv_sge from = segment(connection.flow.from, source);
+  ibv_send_wr request{
+      .wr_id = flow, .sg_list = &from, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE_WITH_IMM};
+  request.wr.rdma = {address_in(target), keys_[connection.flow.to]};
+  require(connection.sender->post_send(request));
+  count_packets(source.size());
+}
+
+ibv_sge Cluster::segment(unsigned host, MutableBytes bytes) const {
+  return {address_in(bytes), static_cast<std::uint32_t>(bytes.size()), keys_[host]};
+}
+
+void Cluster::count_packets(std::uint64_t bytes) {
+  packets_needed_ += divide_up(bytes, wire::max_payload_size);
 }
 
 MutableBytes Cluster::noise(std::uint64_t key, std::size_t size) {
@@ -169,24 +190,32 @@ void Cluster::on_completion(const ibv_wc& completion) {
                   "status {}; try less loss, or leave it a path",
                   connection.flow.from, connection.flow.to, static_cast<int>(completion.status));
   }
+  if (scenario_.deadline) return on_deadline_completion(flow, completion);
   if ((completion.opcode & IBV_WC_RECV) == 0) {
     workload_.on_sent(*this, flow, connection.unacknowledged.pop_front());
     return pump(flow);
   }
   post_receive(flow);
-  count_arrival(connection, completion.byte_len);
-  workload_.on_arrival(*this, flow, connection.expected.pop_front());
+  count_arrival(connection, connection.expected.front(), completion.byte_len);
+  workload_.on_arrival(*this, flow, connection.expected.pop_front().message);
 }
 
-void Cluster::count_arrival(Connection& connection, std::uint32_t bytes) {
+void Cluster::count_arrival(Connection& connection, const Expected& expected, std::uint32_t bytes) {
+  const Duration taken = fabric_.now() - expected.posted;
+  if (++messages_seen_ <= max_message_times) {
+    message_times_.push_back(taken);
+  } else if (const std::uint64_t place = sampler_.next() % messages_seen_;
+             place < max_message_times) {
+    message_times_[place] = taken;
+  }
+
   const unsigned sender = connection.flow.from;
   bytes_arrived_ += bytes;
   delivered_[sender] += bytes;
-  connection.bytes_arrived += bytes;
-  if (connection.bytes_arrived == connection.flow.bytes) connection.end = fabric_.now();
-  if (at_first_finish_.empty() && delivered_[sender] == to_deliver_[sender]) {
-    at_first_finish_ = delivered_;
-  }
+  to_deliver_[sender] -= expected.message.data.size();
+  connection.bytes_done += expected.message.data.size();
+  if (connection.bytes_done == connection.flow.bytes) connection.end = fabric_.now();
+  if (at_first_finish_.empty() && to_deliver_[sender] == 0) at_first_finish_ = delivered_;
 }
 
 }  // namespace verbline::sim

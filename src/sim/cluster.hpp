@@ -14,17 +14,28 @@
 namespace verbline::sim {
 
 // Hosts on a fabric, connected as a workload's plan says. A message is an RDMA WRITE with
-// immediate into a free buffer; all hosts draw these from one pool, which keeps a run small.
+// immediate, or a deadline write, into a free buffer; all hosts draw these from one pool, which
+// keeps a run small.
 class Cluster {
  public:
+  struct Expected {
+    // Where it will land.
+    Message message;
+    Instant posted;
+    // Of a deadline write, whose completions come in any order.
+    bool closed = false;
+  };
+
   struct Connection {
     Flow flow;
     QueuePair* sender = nullptr;
     QueuePair* receiver = nullptr;
     Ring<Message> unacknowledged;
-    // Where the messages on their way will land.
-    Ring<Message> expected;
-    std::uint64_t bytes_arrived = 0;
+    Ring<Expected> expected;
+    // The number of expected.front().
+    std::uint32_t messages_done = 0;
+    // Arrived, or given up at a deadline.
+    std::uint64_t bytes_done = 0;
     // Of the first post and the last arrival.
     Instant start = never;
     Instant end = never;
@@ -37,6 +48,8 @@ class Cluster {
   const std::deque<Host>& hosts() const { return hosts_; }
   const std::vector<Connection>& connections() const { return connections_; }
   std::uint64_t bytes_arrived() const { return bytes_arrived_; }
+  // From a message's post to its receiver's completion. Of a million at random, if there are more.
+  const std::vector<Duration>& message_times() const { return message_times_; }
   // By sending host, the bytes that had arrived when one of them first had no more to deliver.
   const std::vector<std::uint64_t>& delivered_at_first_finish() const { return at_first_finish_; }
   // What the messages posted so far take when nothing is resent.
@@ -50,11 +63,21 @@ class Cluster {
   void release(MutableBytes buffer) { free_buffers_.push_back(buffer.data()); }
 
  private:
+  static void require(const Refusal& refusal);
   void allocate(std::size_t buffers, SeededRandom& random);
   void connect(unsigned host, QueuePair& own, unsigned peer_host, const QueuePair& peer);
   void post_receive(unsigned flow);
+  void post_write(unsigned flow, MutableBytes source, MutableBytes target);
   void on_completion(const ibv_wc& completion);
-  void count_arrival(Connection& connection, std::uint32_t bytes);
+  void count_arrival(Connection& connection, const Expected& expected, std::uint32_t bytes);
+  void count_packets(std::uint64_t bytes);
+  ibv_sge segment(unsigned host, MutableBytes bytes) const;
+
+  // These are in cluster_deadline.cpp.
+  std::size_t report_bytes() const;
+  void enable_deadlines(unsigned host, QueuePair& queue_pair);
+  void post_deadline_write(unsigned flow, MutableBytes source, MutableBytes target);
+  void on_deadline_completion(unsigned flow, const ibv_wc& completion);
 
   const Scenario& scenario_;
   Workload& workload_;
@@ -73,6 +96,9 @@ class Cluster {
   std::vector<std::uint64_t> delivered_;
   std::vector<std::uint64_t> at_first_finish_;
   std::uint64_t packets_needed_ = 0;
+  std::vector<Duration> message_times_;
+  std::uint64_t messages_seen_ = 0;
+  SeededRandom sampler_{scenario_.seed};
 };
 
 }  // namespace verbline::sim

@@ -21,8 +21,10 @@ std::uint16_t host_at(const Address& address) {
 
 bool carries_data(const Packet& packet) {
   const std::uint8_t opcode = packet.buffer->bytes[0];
-  return opcode == wire::data_frame_opcode ||
-         (wire::service_of(opcode) == wire::Service::rc && wire::info_of(opcode).is_request());
+  // A void frame is all header.
+  if (opcode == wire::data_frame_opcode)
+    return packet.size > wire::bth_size + wire::frame_header_size;
+  return wire::service_of(opcode) == wire::Service::rc && wire::info_of(opcode).is_request();
 }
 
 }  // namespace
@@ -96,13 +98,17 @@ Host::Host(Fabric& fabric, const Scenario& scenario, unsigned index, std::uint64
       engine_(link_, random_, scenario.transport) {}
 
 QueuePair& Host::create_queue_pair(std::uint32_t sends, std::uint32_t receives) {
-  queue_slots_ += sends + receives;
-  if (queue_slots_ > completions_.capacity()) completions_.resize(std::bit_ceil(queue_slots_));
+  reserve_completions(sends + receives);
   return engine_.create_queue_pair(
       {.send_completions = &completions_,
        .receive_completions = &completions_,
        .capacity = {.max_send_wr = sends, .max_recv_wr = receives, .max_send_sge = 1},
        .signal_all = true});
+}
+
+void Host::reserve_completions(std::uint32_t count) {
+  queue_slots_ += count;
+  if (queue_slots_ > completions_.capacity()) completions_.resize(std::bit_ceil(queue_slots_));
 }
 
 void Host::deliver(Packet packet) {

@@ -67,6 +67,7 @@ class Host final : private Timer {
   const FabricLink& link() const { return link_; }
   // Both of its queues complete to this host's handler.
   QueuePair& create_queue_pair(std::uint32_t sends, std::uint32_t receives);
+  void reserve_completions(std::uint32_t count);
   void deliver(Packet packet);
   // To be called when the engine has been given work from outside the handler.
   void wake();

@@ -38,6 +38,13 @@ void Scenario::check() const {
   if (pattern == Pattern::all_reduce && message_bytes % sizeof(std::uint64_t) != 0) {
     throw Failure(EINVAL, "an all-reduce adds 8-byte numbers; make a message a multiple of 8");
   }
+  if (deadline && !transport.extended) {
+    throw Failure(EINVAL, "deadline writes need extended mode; leave out the mode or the deadline");
+  }
+  if (deadline && pattern == Pattern::all_reduce) {
+    throw Failure(EINVAL,
+                  "the all-reduce checks exact sums; give the deadline to another workload");
+  }
   const unsigned passes = pattern == Pattern::all_to_all   ? hosts - 1
                           : pattern == Pattern::all_reduce ? 2
                                                            : 1;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/time.hpp"
@@ -39,6 +40,8 @@ struct Scenario {
   std::uint32_t message_bytes = 64 << 10;
   // Of an incast. Zero is 64, or every other host where there are fewer.
   unsigned senders = 0;
+  // Makes each message a deadline write, with this long from its post.
+  std::optional<Duration> deadline;
 
   unsigned hosts = 128;
   unsigned hosts_per_leaf = 16;

@@ -28,7 +28,7 @@ double jain_index(const std::vector<std::uint64_t>& shares, unsigned count) {
     sum += static_cast<double>(share);
     squares += static_cast<double>(share) * static_cast<double>(share);
   }
-  return sum * sum / (count * squares);
+  return sum == 0 ? 1 : sum * sum / (count * squares);
 }
 
 void add_flows(Result& result, const Cluster& cluster, Instant start) {
@@ -41,6 +41,9 @@ void add_flows(Result& result, const Cluster& cluster, Instant start) {
     result.elapsed = std::max(result.elapsed, connection.end - start);
   }
   std::ranges::sort(result.completion_times);
+  result.message_times = cluster.message_times();
+  std::ranges::sort(result.message_times);
+  result.bytes = cluster.bytes_arrived();
 }
 
 void add_counters(Result& result, const Cluster& cluster) {
@@ -54,14 +57,14 @@ void add_counters(Result& result, const Cluster& cluster) {
     }
   }
   result.resent_packets = result.data_packets - cluster.packets_needed();
-  result.needless_packets = received - cluster.packets_needed();
+  result.needless_packets = received - std::min(received, cluster.packets_needed());
 }
 
 }  // namespace
 
-Duration Result::completion_percentile(double percent) const {
-  const double rank = std::ceil(percent * static_cast<double>(completion_times.size()) / 100);
-  return completion_times[std::max<std::size_t>(static_cast<std::size_t>(rank), 1) - 1];
+Duration percentile(const std::vector<Duration>& times, double percent) {
+  const double rank = std::ceil(percent * static_cast<double>(times.size()) / 100);
+  return times[std::max<std::size_t>(static_cast<std::size_t>(rank), 1) - 1];
 }
 
 Result simulate(const Scenario& scenario, const ProgressReport& report) {
@@ -76,13 +79,13 @@ Result simulate(const Scenario& scenario, const ProgressReport& report) {
   while (fabric.step()) continue;
 
   Result result;
-  for (const auto& connection : cluster.connections()) result.bytes += connection.flow.bytes;
+  for (const auto& connection : cluster.connections()) result.posted_bytes += connection.flow.bytes;
   const Instant start = fabric.now();
   fabric.start_faults();
   workload->start(cluster);
   for (std::uint64_t steps = 1; fabric.step(); ++steps) {
     if (!report || steps % steps_between_reports != 0) continue;
-    report(static_cast<double>(cluster.bytes_arrived()) / static_cast<double>(result.bytes),
+    report(static_cast<double>(cluster.bytes_arrived()) / static_cast<double>(result.posted_bytes),
            fabric.now() - start);
   }
 

@@ -14,10 +14,14 @@ struct Result {
   // Payload that arrived and was checked, and the time until the last of it had.
   std::uint64_t bytes = 0;
   Duration elapsed{};
+  // More than `bytes` only if deadline writes left gaps.
+  std::uint64_t posted_bytes = 0;
   // Payload bits a second for each receiving host, over the whole of `elapsed`.
   double goodput = 0;
   // Of each flow, from its first post to its last arrival, in ascending order.
   std::vector<Duration> completion_times;
+  // Of messages likewise.
+  std::vector<Duration> message_times;
   // Jain's index of what each sender had delivered when the first of them finished.
   double fairness = 0;
 
@@ -29,9 +33,13 @@ struct Result {
   // Of all engines together.
   TransportCounters transport;
 
-  // By nearest rank.
-  Duration completion_percentile(double percent) const;
+  double share_delivered() const {
+    return static_cast<double>(bytes) / static_cast<double>(posted_bytes);
+  }
 };
+
+// By nearest rank, of times in ascending order.
+Duration percentile(const std::vector<Duration>& times, double percent);
 
 // Told now and then what share of the bytes has arrived, and the virtual time.
 using ProgressReport = std::function<void(double share, Duration elapsed)>;

@@ -171,6 +171,13 @@ void declare_workload(Command command, Options& options) {
                  });
   command.option("--senders", "N", "Of an incast (default: 64, or all other hosts if fewer)",
                  count_into(scenario.senders, 1, sim::max_hosts - 1));
+  command.option("--deadline", "TIME",
+                 "Use deadline writes, each with this long from its post, up to 1h",
+                 [&](const std::string& text) {
+                   scenario.deadline = parse_time(text, 1h);
+                   if (*scenario.deadline > Duration::zero()) return;
+                   throw Failure(EINVAL, "nothing arrives in no time; give one such as 100us");
+                 });
   for (const SettingInfo& setting : all_settings()) {
     if (setting.name != "mode" && setting.name != "congestion") continue;
     command.option("--" + std::string(setting.name), std::string(setting.value_name),

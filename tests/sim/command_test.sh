@@ -30,6 +30,12 @@ assert run["fabric"]["lost_on_cut_cables"] > 0 and 0 < run["share_of_line_rate"]
 text=$("$verbline" sim incast --hosts 4 --size 64K --mode Standard)
 [[ $text == "Simulated incast, standard mode, dcqcn"*Goodput*Jain* ]] || fail "the table: $text"
 
+text=$("$verbline" sim --hosts 4 --size 1M --loss 5% --deadline '0.2 ms')
+[[ $text == *"deadline 200 us"*"(9"?.??"% of those posted)"*"Message time"* ]] || fail "deadlines: $text"
+
+refused "need extended mode" --deadline 1ms --mode standard
+refused "exact sums" all-reduce --deadline 1ms
+refused "in no time" --deadline 0
 refused "use permutation" ring
 refused "from 2 to 4096" --hosts 1
 refused "has no unit" --delay 0.01

@@ -26,8 +26,8 @@ TEST(Simulation, ALoneMessageTakesWhatTheCablesTake) {
   scenario.cable_delay = 100us;
   const Duration expected = 4 * (100us + scenario.time_to_send(full_packet_bytes));
   const Result result = simulate(scenario);
-  EXPECT_GE(result.completion_percentile(0), expected - 1us);
-  EXPECT_LE(result.completion_percentile(100), expected + 3 * poll_interval);
+  EXPECT_GE(result.completion_times.front(), expected - 1us);
+  EXPECT_LE(result.message_times.back(), expected + 3 * poll_interval);
   EXPECT_EQ(result.data_packets, 2U);
 }
 
@@ -107,6 +107,28 @@ TEST(Simulation, AConnectionWithNoPathGivesUp) {
   scenario.spines = 1;
   scenario.events = {{.leaf = 0, .spine = 0}};
   EXPECT_THROW(simulate(scenario), Failure);
+}
+
+TEST(Simulation, DeadlineWritesTradeLostBytesForTheTail) {
+  Scenario scenario = small(Pattern::permutation, 64 << 10);
+  scenario.loss = 0.05;
+  const Result reliable = simulate(scenario);
+  scenario.deadline = 20us;
+  const Result timed = simulate(scenario);
+  EXPECT_EQ(reliable.share_delivered(), 1);
+  EXPECT_NEAR(timed.share_delivered(), 0.95, 0.04);
+  EXPECT_EQ(timed.resent_packets, 0U);
+  EXPECT_LE(timed.message_times.back(), 20us + poll_interval);
+  EXPECT_GT(percentile(reliable.message_times, 99), 25us);
+}
+
+TEST(Simulation, DeadlineWritesObeyTheWindowInAnIncast) {
+  Scenario scenario = small(Pattern::incast, 4 * mebibyte);
+  scenario.message_bytes = 9999;
+  scenario.deadline = 5ms;
+  const Result result = simulate(scenario);
+  EXPECT_GT(result.share_delivered(), 0.9);
+  EXPECT_EQ(result.resent_packets, 0U);
 }
 
 TEST(Spraying, FillsAFabricWhereSinglePathsCollide) {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -30,7 +31,8 @@ const char* controller_of(const Scenario& scenario) {
 std::string time_text(Duration span) { return rounded_time(static_cast<double>(span.count())); }
 
 double share_of_data(const Result& result, std::uint64_t packets) {
-  return static_cast<double>(packets) / static_cast<double>(result.data_packets);
+  return static_cast<double>(packets) /
+         static_cast<double>(std::max<std::uint64_t>(result.data_packets, 1));
 }
 
 std::string row(std::string_view name, const std::string& value) {
@@ -58,8 +60,25 @@ std::string scenario_text(const Scenario& scenario, const Result& result) {
                          scenario.ecn ? "ECN" : "no ECN")) +
          row("Faults", faults_text(scenario)) +
          row("Workload",
-             fmt::format("size {}, messages {}, flows {}", exact_size(scenario.bytes),
-                         exact_size(scenario.message_bytes), result.completion_times.size()));
+             fmt::format("size {}, messages {}, flows {}{}", exact_size(scenario.bytes),
+                         exact_size(scenario.message_bytes), result.completion_times.size(),
+                         scenario.deadline ? ", deadline " + time_text(*scenario.deadline) : ""));
+}
+
+std::string times_text(const std::vector<Duration>& times) {
+  std::string text;
+  for (const auto& [name, percent] : percentiles) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", name,
+                        time_text(sim::percentile(times, percent)));
+  }
+  return text;
+}
+
+Json times_json(const std::vector<Duration>& times) {
+  Json json;
+  for (const auto& [name, percent] : percentiles)
+    json[name] = sim::percentile(times, percent).count();
+  return json;
 }
 
 Json scenario_json(const Scenario& scenario) {
@@ -76,6 +95,7 @@ Json scenario_json(const Scenario& scenario) {
           {"seed", scenario.seed},
           {"size_bytes", scenario.bytes},
           {"message_bytes", scenario.message_bytes},
+          {"deadline_ns", scenario.deadline ? Json(scenario.deadline->count()) : Json()},
           {"senders", scenario.sender_count()},
           {"hosts", scenario.hosts},
           {"hosts_per_leaf", scenario.hosts_per_leaf},
@@ -96,23 +116,19 @@ const char* name_of(sim::Pattern pattern) {
 }
 
 std::string simulation_text(const Scenario& scenario, const Result& result) {
-  std::string times;
-  for (const auto& [name, percent] : percentiles) {
-    times += fmt::format("{}{} {}", times.empty() ? "" : ", ", name,
-                         time_text(result.completion_percentile(percent)));
-  }
   const auto packets = [&result](std::uint64_t count) {
     return fmt::format("{} ({:.2f}% of data packets)", count, 100 * share_of_data(result, count));
   };
   const sim::FabricCounters& fabric = result.fabric;
   return scenario_text(scenario, result) + "\n" +
-         row("Delivered", fmt::format("{} in {}, every byte checked",
+         row("Delivered", fmt::format("{} ({:.2f}% of those posted) in {}, every byte checked",
                                       rounded_size(static_cast<double>(result.bytes)),
-                                      time_text(result.elapsed))) +
+                                      100 * result.share_delivered(), time_text(result.elapsed))) +
          row("Goodput", fmt::format("{} a receiver ({:.1f}% of line rate)",
                                     rounded_bit_rate(result.goodput / 8),
                                     100 * result.goodput / scenario.bits_per_second)) +
-         row("Flow completion", times) +
+         row("Flow time", times_text(result.completion_times)) +
+         row("Message time", times_text(result.message_times)) +
          row("Jain fairness", fmt::format("{:.3f}", result.fairness)) +
          row("Resent", packets(result.resent_packets)) +
          row("Needlessly", packets(result.needless_packets)) +
@@ -125,10 +141,6 @@ std::string simulation_text(const Scenario& scenario, const Result& result) {
 }
 
 std::string simulation_json(const Scenario& scenario, const Result& result) {
-  Json times;
-  for (const auto& [name, percent] : percentiles) {
-    times[name] = result.completion_percentile(percent).count();
-  }
   Json engines;
   result.transport.for_each([&engines](std::string_view name, std::uint64_t value) {
     engines[std::string(name)] = value;
@@ -138,10 +150,12 @@ std::string simulation_json(const Scenario& scenario, const Result& result) {
                     {"scenario", scenario_json(scenario)},
                     {"flows", result.completion_times.size()},
                     {"bytes", result.bytes},
+                    {"share_delivered", result.share_delivered()},
                     {"elapsed_ns", result.elapsed.count()},
                     {"goodput_bits_per_second", result.goodput},
                     {"share_of_line_rate", result.goodput / scenario.bits_per_second},
-                    {"completion_ns", times},
+                    {"completion_ns", times_json(result.completion_times)},
+                    {"message_ns", times_json(result.message_times)},
                     {"jain_fairness", result.fairness},
                     {"data_packets", result.data_packets},
                     {"resent_packets", result.resent_packets},
