@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/log.hpp"
 #include "wire/offer.hpp"
 #include "wire/psn.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline {
 namespace {
@@ -59,6 +61,7 @@ void ManagementService::fill_outbox() {
 }
 
 void ManagementService::receive(const InPacket& raw) {
+  if (wire::is_sealed(raw.bytes)) return report_sealed(raw);
   wire::Packet packet;
   wire::Mad mad;
   if (!wire::parse(raw.bytes, packet) || packet.headers.opcode != datagram_opcode ||
@@ -77,6 +80,14 @@ void ManagementService::receive(const InPacket& raw) {
     if (served == management_class) return agent->on_datagram(mad, raw, environment_.now);
   }
   refuse(mad, raw);
+}
+
+// Every connection starts with a datagram, so this is where a missing key shows.
+void ManagementService::report_sealed(const InPacket& raw) {
+  environment_.counters.add(Counter::drop_wrong_queue_key);
+  if (std::exchange(sealed_reported_, true)) return;
+  log::error("packets from {} are encrypted, and are dropped; give this program --key-file too",
+             raw.route.source.to_string());
 }
 
 void ManagementService::on_offer(const wire::Offer& offer, const wire::Mad& mad,

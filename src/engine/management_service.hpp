@@ -43,6 +43,7 @@ class ManagementService final : public ManagementPort {
     wire::Mad mad;
   };
 
+  void report_sealed(const InPacket& raw);
   void on_offer(const wire::Offer& offer, const wire::Mad& mad, const InPacket& raw);
   void refuse(const wire::Mad& mad, const InPacket& raw);
 
@@ -52,6 +53,7 @@ class ManagementService final : public ManagementPort {
   std::vector<std::pair<std::uint8_t, ManagementAgent*>> agents_;
   Ring<Datagram> output_;
   std::uint32_t next_psn_ = 0;
+  bool sealed_reported_ = false;
 };
 
 }  // namespace verbline

@@ -81,6 +81,7 @@ client=(rping -c -a "$address_a" -C 1)
 
 serve
 check "without a key, the wire shows the payload" prints '^[1-9][0-9]* of' tapped
+check "a process with no key says why it drops" complains server "are encrypted" "${keyed[@]}" -- "${client[@]}"
 kill -KILL "$started"
 wait 2>/dev/null
 serve --key-file "$key"

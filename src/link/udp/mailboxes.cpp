@@ -4,12 +4,13 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline::udp {
 namespace {
 
 constexpr std::size_t letters_per_burst = 32;
-constexpr std::size_t max_letter_size = wire::max_header_size + wire::max_payload_size;
+constexpr std::size_t max_letter_size = wire::max_packet_size;
 constexpr std::size_t max_connections = 16;
 constexpr int wanted_send_buffer = 2 << 20;
 
