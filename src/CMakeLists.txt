@@ -1,5 +1,5 @@
 # Bottom up. A folder includes only folders before it; tests/layering_test.sh holds that rule.
-set(layers base wire link memory queue congestion transport deadline cm engine sim device verbs
+set(layers base wire link memory handler queue congestion transport deadline cm engine sim device verbs
            rdmacm rsocket api preload tools)
 
 foreach(layer IN LISTS layers)

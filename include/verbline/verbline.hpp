@@ -7,6 +7,7 @@
 
 #include <verbline/completion.hpp>
 #include <verbline/device.hpp>
+#include <verbline/handler.hpp>
 #include <verbline/listener.hpp>
 #include <verbline/memory.hpp>
 #include <verbline/queue_pair.hpp>

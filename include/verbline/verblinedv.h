@@ -32,6 +32,98 @@ struct verblinedv_qp_stats {
 /* Fills `size` bytes: pass sizeof(*stats). Returns 0, EOPNOTSUPP for a real device, or EINVAL. */
 int verblinedv_query_qp(struct ibv_qp* qp, struct verblinedv_qp_stats* stats, size_t size);
 
+/* Handlers: a function that runs for each WRITE or READ that peers aim at a region, in order and
+ * once. A region has at most one. These calls return 0, EOPNOTSUPP for a real device, EBUSY while
+ * windows are bound to the region, ENOMEM or EINVAL. Requests under way at a change may fail. */
+
+/* A request, or one piece of a WRITE. Offsets are from the start of the region. */
+struct verblinedv_access {
+  /* IBV_ACCESS_REMOTE_WRITE or IBV_ACCESS_REMOTE_READ. */
+  uint32_t operation;
+  /* The queue pair here that it came by. */
+  uint32_t qp_num;
+  uint64_t offset;
+  uint64_t length;
+  /* These three have `length` bytes, for the time of the call. The region's own, at `offset`: */
+  void* memory;
+  /* What a WRITE brings, at any alignment. Otherwise NULL. */
+  const void* incoming;
+  /* Zeroed room for the answer to a READ. Otherwise NULL. */
+  void* reply;
+  /* The whole request. */
+  uint64_t request_offset;
+  uint64_t request_length;
+};
+
+enum verblinedv_outcome {
+  /* The device stores `incoming`, or answers with `memory`, as if there were no handler. */
+  VERBLINEDV_PROCEED,
+  /* The device stores nothing, or answers with `reply`. */
+  VERBLINEDV_HANDLED,
+  /* The peer's work fails with IBV_WC_REM_ACCESS_ERR. */
+  VERBLINEDV_REFUSE
+};
+
+enum verblinedv_delivery {
+  /* One call with all of a request's data, which may be up to 16 MiB. */
+  VERBLINEDV_DELIVER_WHOLE,
+  /* One call for each packet of a WRITE, with no copy and no limit. READs are whole. */
+  VERBLINEDV_DELIVER_PIECES,
+  /* One call as a request starts, with no `incoming` or `reply`. It may proceed or refuse. */
+  VERBLINEDV_DELIVER_NOTHING
+};
+
+struct verblinedv_handler {
+  /* Returns a verblinedv_outcome. It runs inside the device, on any thread but one call at a time,
+   * so it must be brief and must call no verb. */
+  int (*run)(const struct verblinedv_access* access, void* context);
+  void* context;
+  /* Optional. Called once an attached handler has been replaced, or its region deregistered. */
+  void (*release)(void* context);
+  /* IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ or both. */
+  uint32_t operations;
+  /* A verblinedv_delivery. */
+  uint32_t delivery;
+};
+
+/* NULL removes the handler. On return the old one is not running. */
+int verblinedv_set_handler(struct ibv_mr* mr, const struct verblinedv_handler* handler);
+
+enum verblinedv_reduction { VERBLINEDV_SUM, VERBLINEDV_MIN, VERBLINEDV_MAX };
+
+enum verblinedv_element {
+  VERBLINEDV_INT8,
+  VERBLINEDV_UINT8,
+  VERBLINEDV_INT16,
+  VERBLINEDV_UINT16,
+  VERBLINEDV_INT32,
+  VERBLINEDV_UINT32,
+  VERBLINEDV_INT64,
+  VERBLINEDV_UINT64,
+  VERBLINEDV_BFLOAT16,
+  VERBLINEDV_FLOAT,
+  VERBLINEDV_DOUBLE
+};
+
+/* A built-in handler: each WRITE is combined with the elements that it would have replaced. */
+int verblinedv_reduce_on_write(struct ibv_mr* mr, unsigned reduction, unsigned element);
+
+struct verblinedv_log_entry {
+  /* Counts from 0. A gap shows how many entries a full log has overwritten. */
+  uint64_t sequence;
+  /* On CLOCK_MONOTONIC. */
+  uint64_t time_ns;
+  uint64_t offset;
+  uint64_t length;
+  uint32_t operation;
+  uint32_t qp_num;
+};
+
+/* A built-in handler: keeps the latest `capacity` WRITEs and READs, from 1 to 2^24. */
+int verblinedv_log_accesses(struct ibv_mr* mr, size_t capacity);
+/* Moves up to *count of the oldest entries out of the log, and sets *count to how many. */
+int verblinedv_read_log(struct ibv_mr* mr, struct verblinedv_log_entry* entries, size_t* count);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

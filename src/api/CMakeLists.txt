@@ -2,6 +2,7 @@ verbline_layer(api SOURCES
   completion_queue.cpp
   connection.cpp
   device.cpp
+  handler.cpp
   listener.cpp
   memory.cpp
   post.cpp

@@ -45,6 +45,24 @@ std::uint32_t MemoryTable::add_window(Domain domain, ibv_mw_type type) {
   return add(type == IBV_MW_TYPE_1 ? Kind::window_1 : Kind::window_2, {.domain = domain});
 }
 
+void MemoryTable::set_handler(std::uint32_t key, Handler* handler, unsigned access) {
+  Entry& region = without_windows(key);
+  region.handler = handler;
+  region.handled_access = static_cast<std::uint8_t>(access);
+}
+
+HandledRange MemoryTable::find_handled(Domain domain, std::uint32_t qpn, std::uint32_t key,
+                                       std::uint64_t address, std::uint64_t length,
+                                       unsigned access) const {
+  const Entry* entry = entries_.find(key >> 8);
+  if (entry == nullptr || (entry->kind == Kind::window_2 && entry->qpn != qpn)) return {};
+  std::uint8_t* memory = entry->find(domain, key, address, length, access);
+  if (memory == nullptr || (entry->handled_access & access) == 0) return {};
+  const Entry& region = entry->region != nullptr ? *entry->region : *entry;
+  return {region.handler, memory, static_cast<std::uint64_t>(memory - region.extent.memory),
+          length};
+}
+
 void MemoryTable::remove(std::uint32_t key) {
   unbind(without_windows(key));
   entries_.erase(key >> 8);
@@ -80,6 +98,7 @@ bool MemoryTable::bind(Domain domain, std::uint32_t qpn, const WindowBinding& bi
   window->qpn = qpn;
   window->region = entries_.find(binding.region_key >> 8);
   window->extent.backing = window->region->extent.backing;
+  window->handled_access = window->region->handled_access;
   ++window->region->bound_windows;
   if (window->kind == Kind::window_1) return true;
   window->bound_from = &bound_by_qpn_[qpn % qpn_buckets];

@@ -37,6 +37,19 @@ struct WindowBinding {
   std::uint64_t length = 0;
 };
 
+class Handler;
+
+// A range that peers reach only through its region's handler.
+struct HandledRange {
+  Handler* handler = nullptr;
+  std::uint8_t* memory = nullptr;
+  // From the start of the region.
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+
+  explicit operator bool() const { return handler != nullptr; }
+};
+
 // Memory regions and windows by key. A region's local and remote keys are the same number.
 class MemoryTable {
  public:
@@ -48,6 +61,8 @@ class MemoryTable {
   std::uint32_t add_region(const Extent& extent);
   void change_region(std::uint32_t key, const Extent& extent);
   std::uint32_t add_window(Domain domain, ibv_mw_type type);
+  // From then on find_remote() denies that access to the region, and find_handled() grants it.
+  void set_handler(std::uint32_t key, Handler* handler, unsigned access);
   // Removes a region or window. A window's key may be one that it had earlier.
   void remove(std::uint32_t key);
 
@@ -62,8 +77,11 @@ class MemoryTable {
                             std::uint64_t address, std::uint64_t length, unsigned access) const {
     const Entry* entry = entries_.find(key >> 8);
     if (entry == nullptr || (entry->kind == Kind::window_2 && entry->qpn != qpn)) return nullptr;
+    if ((entry->handled_access & access) != 0) return nullptr;
     return entry->find(domain, key, address, length, access);
   }
+  HandledRange find_handled(Domain domain, std::uint32_t qpn, std::uint32_t key,
+                            std::uint64_t address, std::uint64_t length, unsigned access) const;
 
   // Work requests of queue pair `qpn`. False if the rules for windows forbid it.
   bool bind(Domain domain, std::uint32_t qpn, const WindowBinding& binding);
@@ -81,10 +99,13 @@ class MemoryTable {
     Extent extent;
     std::uint32_t key = 0;
     Kind kind = Kind::region;
+    // A bound window has its region's.
+    std::uint8_t handled_access = 0;
     std::uint32_t bound_windows = 0;
     // Of a bound window.
     std::uint32_t qpn = 0;
     Entry* region = nullptr;
+    Handler* handler = nullptr;
     // The bound type 2 windows of the queue pairs in one bucket form a chain.
     Entry* next_bound = nullptr;
     Entry** bound_from = nullptr;

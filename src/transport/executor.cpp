@@ -22,16 +22,18 @@ ReceiveQueue* Executor::receives_for(std::uint32_t srq_number) const {
   return reachable ? queue : nullptr;
 }
 
+std::optional<Domain> Executor::domain_for(std::uint32_t srq_number) const {
+  if (endpoint_.service != wire::Service::xrc) return endpoint_.config.domain;
+  const ReceiveQueue* queue = receives_for(srq_number);
+  return queue != nullptr ? std::optional(queue->config().domain) : std::nullopt;
+}
+
 std::uint8_t* Executor::find_remote(std::uint32_t srq_number, std::uint32_t key,
                                     std::uint64_t address, std::uint64_t length,
                                     unsigned access) const {
-  Domain domain = endpoint_.config.domain;
-  if (endpoint_.service == wire::Service::xrc) {
-    const ReceiveQueue* queue = receives_for(srq_number);
-    if (queue == nullptr) return nullptr;
-    domain = queue->config().domain;
-  }
-  return endpoint_.environment.memory.find_remote(domain, endpoint_.qpn, key, address, length,
+  const std::optional<Domain> domain = domain_for(srq_number);
+  if (!domain) return nullptr;
+  return endpoint_.environment.memory.find_remote(*domain, endpoint_.qpn, key, address, length,
                                                   access);
 }
 
@@ -91,7 +93,10 @@ Verdict Executor::place_write(const wire::Packet& packet) {
   const wire::OpcodeInfo info = headers.info();
   if (info.is(wire::starts_message)) {
     const Verdict verdict = check_enabled(headers, IBV_ACCESS_REMOTE_WRITE);
-    if (verdict != Verdict::done) return verdict;
+    write_has_handler_ = verdict == Verdict::access_denied &&
+                         find_handled(srq_number_, headers.remote_key, headers.address,
+                                      headers.length, IBV_ACCESS_REMOTE_WRITE);
+    if (verdict != Verdict::done && !write_has_handler_) return verdict;
     write_address_ = headers.address;
     write_key_ = headers.remote_key;
     write_length_ = headers.length;
@@ -103,15 +108,23 @@ Verdict Executor::place_write(const wire::Packet& packet) {
     if (const Verdict verdict = take_receive(srq_number_); verdict != Verdict::done) return verdict;
   }
   if (size > 0) {
-    std::uint8_t* memory = find_remote(srq_number_, write_key_, write_address_ + placed_, size,
-                                       IBV_ACCESS_REMOTE_WRITE);
-    if (memory == nullptr) return Verdict::access_denied;
-    place(memory, packet.payload);
+    if (const Verdict verdict = store(packet.payload); verdict != Verdict::done) return verdict;
     placed_ += static_cast<std::uint32_t>(size);
   }
   if (info.is(wire::has_immediate)) {
     complete_message(headers, {.opcode = IBV_WC_RECV_RDMA_WITH_IMM, .byte_len = write_length_});
   }
+  return Verdict::done;
+}
+
+Verdict Executor::store(Bytes piece) {
+  if (write_has_handler_) {
+    return hand_over_write(srq_number_, write_key_, write_address_, write_length_, placed_, piece);
+  }
+  std::uint8_t* memory = find_remote(srq_number_, write_key_, write_address_ + placed_,
+                                     piece.size(), IBV_ACCESS_REMOTE_WRITE);
+  if (memory == nullptr) return Verdict::access_denied;
+  place(memory, piece);
   return Verdict::done;
 }
 
@@ -143,7 +156,9 @@ Verdict Executor::run_atomic(const wire::Packet& packet, std::uint64_t& original
   if (is_write && (packet.payload.size() != 8 || headers.length != 8)) return Verdict::out_of_place;
   if (headers.address % 8 != 0) return Verdict::misaligned;
   if (const Verdict verdict = check_enabled(headers, access); verdict != Verdict::done) {
-    return verdict;
+    if (!is_write || verdict != Verdict::access_denied) return verdict;
+    return hand_over_write(headers.srq_number, headers.remote_key, headers.address, 8, 0,
+                           packet.payload);
   }
   std::uint8_t* memory =
       find_remote(headers.srq_number, headers.remote_key, headers.address, 8, access);

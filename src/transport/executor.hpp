@@ -3,12 +3,15 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "handler/interceptor.hpp"
 #include "queue/receive_queue.hpp"
 #include "transport/endpoint.hpp"
 #include "wire/headers.hpp"
+#include "wire/psn.hpp"
 
 namespace verbline {
 
@@ -19,6 +22,7 @@ enum class Verdict : std::uint8_t {
   not_enabled,   // by qp_access_flags, or there is no such XRC queue
   misaligned,
   access_denied,  // by the remote key
+  handler_refused,
   // For these two the receive has been completed with the error.
   receive_too_small,
   receive_inaccessible,
@@ -36,6 +40,15 @@ class Executor {
   Verdict place_packet(const wire::Packet& packet);
   Verdict place_datagram(const wire::Packet& packet, const InPacket& raw);
   Verdict check_read(const wire::Headers& headers) const;
+  // For a new READ that check_read() denies: its region may have a handler.
+  Verdict hand_over_read(const wire::Headers& headers, wire::Psn first, wire::Psn end);
+  // The data of the READ response with this PSN, or null.
+  const std::uint8_t* find_reply(wire::Psn psn, std::uint32_t srq_number, std::uint32_t key,
+                                 std::uint64_t address, std::uint32_t size) const {
+    const Interceptor::Read* read = interceptor_ ? interceptor_->find_read(psn) : nullptr;
+    if (read != nullptr) return find_handled_reply(*read, srq_number, key, address, size);
+    return find_remote(srq_number, key, address, size, IBV_ACCESS_REMOTE_READ);
+  }
   Verdict run_atomic(const wire::Packet& packet, std::uint64_t& original);
   // The memory that a request names, or null.
   std::uint8_t* find_remote(std::uint32_t srq_number, std::uint32_t key, std::uint64_t address,
@@ -48,6 +61,7 @@ class Executor {
 
  private:
   ReceiveQueue* receives_for(std::uint32_t srq_number) const;
+  std::optional<Domain> domain_for(std::uint32_t srq_number) const;
   Verdict check_enabled(const wire::Headers& headers, unsigned access) const;
   Verdict take_receive(std::uint32_t srq_number);
   Verdict fill_receive(std::uint64_t offset, Bytes data);
@@ -55,12 +69,23 @@ class Executor {
   void complete_message(const wire::Headers& headers, ibv_wc entry);
   Verdict place_send(const wire::Packet& packet);
   Verdict place_write(const wire::Packet& packet);
+  Verdict store(Bytes piece);
+
+  Interceptor& interceptor();
+  HandledRange find_handled(std::uint32_t srq_number, std::uint32_t key, std::uint64_t address,
+                            std::uint64_t length, unsigned access) const;
+  Verdict hand_over_write(std::uint32_t srq_number, std::uint32_t key, std::uint64_t address,
+                          std::uint32_t length, std::uint32_t done, Bytes piece);
+  const std::uint8_t* find_handled_reply(const Interceptor::Read& read, std::uint32_t srq_number,
+                                         std::uint32_t key, std::uint64_t address,
+                                         std::uint32_t size) const;
 
   Endpoint& endpoint_;
   ReceiveQueue& own_receives_;
 
   // The message under way.
   wire::Kind message_ = wire::Kind::invalid;
+  bool write_has_handler_ = false;
   std::uint32_t placed_ = 0;
   std::uint32_t srq_number_ = 0;
   std::uint32_t write_key_ = 0;
@@ -70,6 +95,9 @@ class Executor {
   // Copied out of its queue, which other queue pairs may share.
   std::optional<std::uint64_t> receive_id_;
   std::vector<ibv_sge> receive_segments_;
+
+  // Made when a request first meets a handler.
+  std::unique_ptr<Interceptor> interceptor_;
 };
 
 }  // namespace verbline

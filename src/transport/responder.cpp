@@ -34,6 +34,10 @@ Consequence consequence_of(Verdict verdict) {
       return {syndrome::access_error, IBV_EVENT_QP_ACCESS_ERR,
               "the peer's rkey does not grant what it asked for; check the range, the domain and "
               "the region's access flags"};
+    case Verdict::handler_refused:
+      return {syndrome::access_error, IBV_EVENT_QP_ACCESS_ERR,
+              "a region's handler refused the peer's request; check its size and alignment, and "
+              "the handler's own rules"};
     case Verdict::receive_too_small:
       return {syndrome::invalid_request, std::nullopt,
               "a message is larger than the receive posted for it; post larger buffers"};
@@ -126,8 +130,11 @@ Verdict Responder::accept_fetch(const wire::Packet& packet) {
 
   Pending pending = pending_for(packet.headers, expected_psn_);
   const bool is_read = pending.kind == Kind::read;
-  const Verdict verdict = is_read ? executor_.check_read(packet.headers)
-                                  : executor_.run_atomic(packet, pending.original);
+  Verdict verdict = is_read ? executor_.check_read(packet.headers)
+                            : executor_.run_atomic(packet, pending.original);
+  if (is_read && verdict == Verdict::access_denied) {
+    verdict = executor_.hand_over_read(packet.headers, pending.psn, pending.end_psn);
+  }
   if (verdict != Verdict::done) return verdict;
   if (!is_read) {
     if (atomic_results_.size() == max_outstanding_reads) atomic_results_.pop_front();
@@ -204,8 +211,8 @@ std::optional<Response> Responder::read_next(Pending& read) {
                     .psn = wire::narrow(read.psn),
                     .msn = read.msn};
   if (size > 0) {
-    const std::uint8_t* memory = executor_.find_remote(read.srq_number, read.key, read.address,
-                                                       size, IBV_ACCESS_REMOTE_READ);
+    const std::uint8_t* memory =
+        executor_.find_reply(read.psn, read.srq_number, read.key, read.address, size);
     if (memory == nullptr) {
       // A repeat may be a stray from long ago, whose key was rightly withdrawn: it fails nothing
       // here, and a requester that is not waiting for it ignores the NAK.

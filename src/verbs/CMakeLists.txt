@@ -10,6 +10,7 @@ verbline_layer(verbs SOURCES
   domains.cpp
   event_queue.cpp
   mappings.cpp
+  handlers.cpp
   memory.cpp
   memory_watch.cpp
   names.cpp

@@ -1,4 +1,6 @@
 // Memory regions and windows.
+#include "verbs/memory.hpp"
+
 #include <cstdint>
 
 #include "verbs/address_space.hpp"
@@ -9,26 +11,6 @@
 
 namespace verbline::verbs {
 namespace {
-
-struct SoftMr : ibv_mr, Resource {
-  explicit SoftMr(SoftPd* in) : ibv_mr{in->context, in}, Resource(in->context), domain(in) {}
-
-  // Calls enter(extent) to put it in the engine's table. If that throws, nothing has changed.
-  template <typename Enter>
-  void adopt(Extent granted, Enter&& enter) {
-    auto watched = std::make_unique<WatchedMemory>(device, granted);
-    granted.backing = watched.get();
-    enter(granted);
-    backing = std::move(watched);
-    extent = granted;
-    addr = granted.memory;
-    length = granted.length;
-  }
-
-  Use<SoftPd> domain;
-  Extent extent;
-  std::unique_ptr<WatchedMemory> backing;
-};
 
 struct SoftMw : ibv_mw, Resource {
   explicit SoftMw(SoftPd* in) : ibv_mw{in->context, in}, Resource(in->context), domain(in) {}

@@ -7,9 +7,12 @@ examples=$build/examples
 
 check "hello" prints "Hello over RDMA" on a "$examples/hello"
 check "hello is under 40 lines" test "$(wc -l <"$tests_dir/../examples/hello.cpp")" -lt 40
-check "key_value" prints "RPC .*all values right" on a "$examples/key_value"
+check "key_value" prints "handler .*all values right" on a "$examples/key_value"
 check "lock_service" prints "counted to 400" on a "$examples/lock_service"
-check "all_reduce" prints "5 ranks .*all sums right" on a "$examples/all_reduce" 5
+for mode in auto standard; do
+  check "all_reduce under faults, in mode $mode" prints "reduce-on-write 5 ranks .*all sums right" \
+    on a env VERBLINE_MODE=$mode VERBLINE_IMPAIR=loss=2%,duplicate=2% "$examples/all_reduce" 5 1
+done
 check "cache_blocks" prints "all 256 blocks" on a "$examples/cache_blocks"
 check "detector_stream" prints "in [1-9][0-9]* gaps" \
   on a env VERBLINE_IMPAIR=loss=2% "$examples/detector_stream"

@@ -1,0 +1,2 @@
+verbline_layer(handler SOURCES access_log.cpp handler.cpp interceptor.cpp reduce.cpp
+               DEPENDS verbline_memory)

@@ -1,0 +1,50 @@
+#include "handler/handler.hpp"
+
+#include <atomic>
+#include <cerrno>
+
+#include "base/failure.hpp"
+#include "memory/scatter_gather.hpp"
+
+namespace verbline {
+namespace {
+
+constinit std::atomic<std::uint64_t> handlers_made{0};
+
+const verblinedv_handler& checked(const verblinedv_handler& description) {
+  constexpr unsigned known = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+  if (description.run == nullptr) throw Failure(EINVAL, "the handler has no function; give one");
+  if (description.operations == 0 || (description.operations & ~known) != 0) {
+    throw Failure(EINVAL, "the handler's operations are {:#x}; give remote write, read or both",
+                  description.operations);
+  }
+  if (description.delivery > VERBLINEDV_DELIVER_NOTHING) {
+    throw Failure(EINVAL, "delivery {} is not known; use a VERBLINEDV_DELIVER_* value",
+                  description.delivery);
+  }
+  return description;
+}
+
+}  // namespace
+
+Handler::Handler(const verblinedv_handler& description)
+    : description_(checked(description)), serial_(++handlers_made) {}
+
+Handler::~Handler() {
+  if (description_.release != nullptr) description_.release(description_.context);
+}
+
+verblinedv_outcome Handler::run(const verblinedv_access& access) {
+  const std::lock_guard lock(mutex_);
+  const int outcome = description_.run(&access, description_.context);
+  const bool has_data = access.incoming != nullptr || access.reply != nullptr;
+  if (outcome == VERBLINEDV_HANDLED && has_data) return VERBLINEDV_HANDLED;
+  if (outcome != VERBLINEDV_PROCEED) return VERBLINEDV_REFUSE;
+  if (access.incoming != nullptr) {
+    place(static_cast<std::uint8_t*>(access.memory),
+          {static_cast<const std::uint8_t*>(access.incoming), access.length});
+  }
+  return VERBLINEDV_PROCEED;
+}
+
+}  // namespace verbline

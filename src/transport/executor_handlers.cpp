@@ -1,0 +1,53 @@
+// Requests to regions that have a handler. They come here when the plain look-up has failed.
+#include "transport/executor.hpp"
+
+namespace verbline {
+
+HandledRange Executor::find_handled(std::uint32_t srq_number, std::uint32_t key,
+                                    std::uint64_t address, std::uint64_t length,
+                                    unsigned access) const {
+  const std::optional<Domain> domain = domain_for(srq_number);
+  if (!domain) return {};
+  return endpoint_.environment.memory.find_handled(*domain, endpoint_.qpn, key, address, length,
+                                                   access);
+}
+
+Interceptor& Executor::interceptor() {
+  if (!interceptor_) {
+    interceptor_ = std::make_unique<Interceptor>(endpoint_.qpn, 2 * max_outstanding_reads);
+  }
+  return *interceptor_;
+}
+
+Verdict Executor::hand_over_write(std::uint32_t srq_number, std::uint32_t key,
+                                  std::uint64_t address, std::uint32_t length, std::uint32_t done,
+                                  Bytes piece) {
+  const HandledRange range =
+      find_handled(srq_number, key, address, length, IBV_ACCESS_REMOTE_WRITE);
+  if (!range) return Verdict::access_denied;
+  return interceptor().write(range, done, piece) ? Verdict::done : Verdict::handler_refused;
+}
+
+Verdict Executor::hand_over_read(const wire::Headers& headers, wire::Psn first, wire::Psn end) {
+  const HandledRange range = find_handled(headers.srq_number, headers.remote_key, headers.address,
+                                          headers.length, IBV_ACCESS_REMOTE_READ);
+  if (!range) return Verdict::access_denied;
+  const bool accepted =
+      interceptor().read(range, {first, end, headers.remote_key, headers.length, headers.address});
+  return accepted ? Verdict::done : Verdict::handler_refused;
+}
+
+// A repeat gets only what the handler allowed the first time, whatever range it names.
+const std::uint8_t* Executor::find_handled_reply(const Interceptor::Read& read,
+                                                 std::uint32_t srq_number, std::uint32_t key,
+                                                 std::uint64_t address, std::uint32_t size) const {
+  const std::uint64_t offset = address - read.address;
+  if (key != read.key || offset > read.length || size > read.length - offset) return nullptr;
+  const std::uint8_t* memory =
+      find_handled(srq_number, key, address, size, IBV_ACCESS_REMOTE_READ).memory;
+  if (memory == nullptr)
+    memory = find_remote(srq_number, key, address, size, IBV_ACCESS_REMOTE_READ);
+  return memory == nullptr || read.reply.empty() ? memory : &read.reply[offset];
+}
+
+}  // namespace verbline
