@@ -22,7 +22,7 @@ namespace {
 // A caller drives once it has polled this often with no longer pause, and until it makes one.
 constexpr unsigned polls_to_drive = 8;
 // Or has posted this often, as one that fills deep queues does.
-constexpr unsigned posts_to_drive = 64;
+constexpr unsigned posts_to_drive = 16;
 constexpr Duration longest_pause = 200us;
 constexpr int tick_ms = 1;
 constexpr int longest_tick_ms = 4;
@@ -195,13 +195,13 @@ void Progress::finish(Purpose purpose) {
 
 void Progress::after_post() {
   const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
-  const bool caller_returns = caller_drives && departures_expected_ == 0;
+  post_streak_ = std::min(post_streak_ + 1, posts_to_drive);
+  const bool streams = post_streak_ == posts_to_drive;
+  const bool caller_returns = caller_drives && (departures_expected_ == 0 || streams);
   if (caller_returns && engine_.posts_can_wait()) return;
   const Instant now = clock_.now();
   note_call(now);
-  if (!caller_drives && departures_expected_ == 0 && ++post_streak_ >= posts_to_drive) {
-    take_from_thread(now);
-  }
+  if (!caller_drives && post_streak_ == posts_to_drive) take_from_thread(now);
   if (poll_is_overdue(now)) {
     if (poll_engine(now)) note_work();
   } else if (caller_returns ? engine_.transmit_batches(now) : engine_.transmit(now)) {
