@@ -30,7 +30,8 @@ constexpr Duration tick = std::chrono::milliseconds(tick_ms);
 // A program that has called nothing for this long is not competing for the core.
 constexpr Duration dormancy = 10ms;
 constexpr Duration spin_after_work = 100us;
-constexpr Duration shortest_nap = 10us;
+// A wake-up takes some 10 us of a core that the program may need for its answer.
+constexpr Duration shortest_nap = 20us;
 // Past this much fruitless polling, the caller offers its core to whoever it is waiting for.
 constexpr Duration patience_before_yield = 30us;
 constexpr unsigned polls_per_yield = 8;
@@ -224,7 +225,8 @@ void Progress::conclude(Purpose purpose) {
   }
   if (purpose == Purpose::poll_found && departures_expected_ > 0) {
     if (--departures_expected_ == 0) departures_ended_ = engine_.now();
-    give_to_thread();
+    // If the peer's answer came with the completion, the caller has nothing to spin for.
+    if (engine_.last_request() < last_poll_) give_to_thread();
   }
   if (purpose == Purpose::block) give_to_thread();
   if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed) &&

@@ -30,6 +30,7 @@ class Engine {
   const TransportCounters& counters() const { return environment_.counters; }
   Statistics statistics() const;
   Instant now() const { return environment_.now; }
+  Instant last_request() const { return environment_.last_request; }
 
   QueuePair& create_queue_pair(const QueuePairConfig& config);
   // `source` is the address that ah_attr.grh.sgid_index stands for, if the mask has IBV_QP_AV.

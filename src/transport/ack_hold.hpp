@@ -13,7 +13,7 @@ namespace verbline {
 // evidence that it asks for.
 class AckHold {
  public:
-  explicit AckHold(Duration host_jitter) : limit_(std::min<Duration>(host_jitter, 50us)) {}
+  explicit AckHold(Duration host_jitter) : limit_(std::min<Duration>(host_jitter, 100us)) {}
 
   Instant deadline() const { return holding_ ? arrival_ + limit_ : never; }
 

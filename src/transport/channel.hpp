@@ -92,6 +92,7 @@ class Channel {
     }
     endpoint_.counters.bytes_received += packet.payload.size();
     if (is_request) {
+      endpoint_.environment.last_request = endpoint_.now();
       endpoint_.on_request();
       responder_.on_request(packet);
     } else {

@@ -68,6 +68,8 @@ struct Environment {
   // Queue pairs that something has happened to, and that have yet to act on it.
   IntrusiveList<QueuePair> unsettled{};
   IntrusiveList<QueuePair> acks_due{};
+  // When a queue pair last got a request packet.
+  Instant last_request{};
   // What has been posted since the last burst, in bytes of window.
   std::size_t unsent_cost = 0;
 };

@@ -143,7 +143,7 @@ TEST_P(Operations, AConversationSendsNoBareAcknowledgements) {
   const std::uint64_t acks = a.count(Counter::acks_sent);
   EXPECT_TRUE(GetParam() ? acks < 5 : acks > 45) << acks;
   EXPECT_LT(b.qp->send_room(), 256) << "the last acknowledgement waits for a reply";
-  run_for(100us);
+  run_for(200us);
   EXPECT_EQ(b.qp->send_room(), 256) << "but not for long";
 }
 
