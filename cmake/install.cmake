@@ -8,12 +8,13 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/verbline)
 set(doc_dir ${CMAKE_INSTALL_DATAROOTDIR}/doc/verbline)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(verbline_tool PROPERTIES EXPORT_NAME tool BUILD_RPATH_USE_ORIGIN ON
-                      INSTALL_RPATH "$ORIGIN/${bin_to_lib}")
-set_target_properties(verbline_preload PROPERTIES EXPORT_NAME preload)
+# A run path that installing must rewrite ends in an empty entry, which is the current folder.
+set_target_properties(verbline_tool PROPERTIES EXPORT_NAME tool BUILD_WITH_INSTALL_RPATH ON
+                      INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/../lib")
+set_target_properties(verbline_preload PROPERTIES EXPORT_NAME preload BUILD_WITH_INSTALL_RPATH ON)
 # The system's own folder needs no run path, and there one would put its libstdc++ before a program's.
 if(CMAKE_INSTALL_FULL_LIBDIR IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-  set_target_properties(verbline_preload PROPERTIES INSTALL_RPATH "")
+  set_target_properties(verbline_preload PROPERTIES BUILD_WITH_INSTALL_RPATH OFF INSTALL_RPATH "")
 endif()
 add_executable(verbline::tool ALIAS verbline_tool)
 add_library(verbline::preload ALIAS verbline_preload)

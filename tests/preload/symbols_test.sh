@@ -28,4 +28,6 @@ check "the preload exports nothing else" \
   only "$preload" "@@(IBVERBS|RDMACM)_1\.[0-9]+$|^(ibv_query_gid_type|$hooks)$"
 check "libverbline.so exports only its own names" \
   only "$work/lib/libverbline.so" '^(verblinedv_|((typeinfo|typeinfo name|vtable) for )?verbline::).*@@VERBLINE_'
+has_no_empty_run_path() { ! readelf -d "$@" | grep -E 'r(un)?path: .*(\[:|::|:\])'; }
+check "no library is looked for in the current folder" has_no_empty_run_path "$preload" "$verbline"
 finish
