@@ -30,7 +30,8 @@ class BulkCopier {
       std::ranges::copy(from, to);
     }
     // The first lap still meets the lines as the other kind of store left them.
-    if ((bytes_ += from.size()) > Ring::data_size) time_ += clock_now() - start;
+    bytes_ += from.size();
+    if (bytes_ > Ring::data_size) time_ += clock_now() - start;
     if (bytes_ >= 2 * Ring::data_size) end_spell();
   }
 
