@@ -27,6 +27,10 @@ class VERBLINE_API [[nodiscard]] Completion {
     if ((native_.opcode & IBV_WC_RECV) == 0 || (native_.wc_flags & IBV_WC_WITH_IMM) == 0) return {};
     return be32toh(native_.imm_data);
   }
+  // How many ranges of a DeadlineReceive's `arrived` have been filled.
+  std::uint32_t range_count() const noexcept {
+    return operation() == Operation::deadline_receive ? be32toh(native_.imm_data) : 0;
+  }
 
   struct Checked;
   // This completion if it succeeded, else an Error.

@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 #include <verbline/completion.hpp>
+#include <verbline/deadline.hpp>
 
 namespace verbline {
 inline namespace v1 {
@@ -109,6 +110,8 @@ struct QueuePairOptions {
   std::chrono::nanoseconds ack_timeout = std::chrono::milliseconds(67);
   // The IP traffic class: DSCP in the top six bits.
   std::uint8_t traffic_class = 0;
+  // Room for this many DeadlineWrites and as many DeadlineReceives, up to 16384. Zero is off.
+  std::uint32_t deadline_depth = 0;
 };
 
 // A send queue and a receive queue. Receives may be posted before it is connected. Any thread may
@@ -139,6 +142,8 @@ class VERBLINE_API QueuePair : public detail::Handle<detail::QueuePairState> {
   }
   Status post(const Receive& receive) noexcept;
   Posted post(std::span<const Receive> receives) noexcept;
+  Status post(const DeadlineWrite& write) noexcept;
+  Status post(const DeadlineReceive& receive) noexcept;
 
   // Where Work completes, and where Receives do.
   CompletionQueue& sends() noexcept;

@@ -40,6 +40,8 @@ class VERBLINE_API [[nodiscard]] Status {
     not_permitted,
     misaligned,
     unsupported,
+    // The peer takes no deadline writes. A completion may say so too.
+    not_agreed,
     // Work failed, and so has its queue pair.
     flushed,
     local_length,

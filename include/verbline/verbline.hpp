@@ -6,6 +6,7 @@
 #pragma once
 
 #include <verbline/completion.hpp>
+#include <verbline/deadline.hpp>
 #include <verbline/device.hpp>
 #include <verbline/handler.hpp>
 #include <verbline/listener.hpp>

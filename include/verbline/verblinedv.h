@@ -124,6 +124,54 @@ int verblinedv_log_accesses(struct ibv_mr* mr, size_t capacity);
 /* Moves up to *count of the oldest entries out of the log, and sets *count to how many. */
 int verblinedv_read_log(struct ibv_mr* mr, struct verblinedv_log_entry* entries, size_t* count);
 
+/* Deadline writes are placed as they arrive, and never resent. The nth write of one end belongs to
+ * the nth receive of the other, which must be posted before it arrives. Timeouts run from the post.
+ * Work that the peer turns out not to take completes as IBV_WC_GENERAL_ERR, with EPROTONOSUPPORT in
+ * vendor_err, and the queue pair carries on.
+ *
+ * Both ends enable them on an RC queue pair before RTR. `depth`, 1 to 16384, is of the writes and
+ * of the receives; they complete to its usual completion queues. Returns 0, EINVAL, or EOPNOTSUPP
+ * for a real device, another type of queue pair or --mode standard. */
+int verblinedv_enable_deadline_writes(struct ibv_qp* qp, uint32_t depth);
+
+/* Always completes, as IBV_WC_RDMA_WRITE: when all of it has left, or at the timeout. byte_len is
+ * what left. */
+struct verblinedv_deadline_write {
+  uint64_t wr_id;
+  struct ibv_sge from;
+  uint64_t remote_addr;
+  uint32_t rkey;
+  uint64_t timeout_ns;
+};
+
+/* In bytes, from the start of `into`. */
+struct verblinedv_range {
+  uint32_t offset;
+  uint32_t length;
+};
+
+/* Completes as VERBLINEDV_WC_DEADLINE_RECV when all of `into` has been written, or at the timeout,
+ * and nothing lands after that. byte_len is what arrived, and the first be32toh(imm_data) entries
+ * of `ranges` say where, in ascending order. */
+struct verblinedv_deadline_recv {
+  uint64_t wr_id;
+  struct ibv_sge into;
+  /* An array of struct verblinedv_range. A packet that would need one more entry is dropped; one
+   * for every two packets is always enough. */
+  struct ibv_sge ranges;
+  uint64_t timeout_ns;
+};
+
+#define VERBLINEDV_WC_DEADLINE_RECV IBV_WC_DRIVER1
+
+/* These return 0, or: ENOMEM, the queue is full; EPROTONOSUPPORT, the peer has refused; ENOTCONN,
+ * too early; EMSGSIZE, a length is 0 or above 2 GiB; EFAULT, a wrong lkey; EINVAL, not enabled;
+ * EOPNOTSUPP, a real device. */
+int verblinedv_post_deadline_write(struct ibv_qp* qp,
+                                   const struct verblinedv_deadline_write* write);
+int verblinedv_post_deadline_recv(struct ibv_qp* qp,
+                                  const struct verblinedv_deadline_recv* receive);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

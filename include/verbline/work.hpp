@@ -21,6 +21,7 @@ enum class Operation : std::uint8_t {
   receive,
   // A peer's Write with an immediate landed, and used up a Receive without touching its memory.
   write_notice,
+  deadline_receive,
 };
 
 // Combine with |.

@@ -1,3 +1,5 @@
+#include <verbline/verblinedv.h>
+
 #include <climits>
 
 #include "api/deadline.hpp"
@@ -53,6 +55,8 @@ Status Completion::failure() const noexcept {
     case IBV_WC_REM_OP_ERR:
     case IBV_WC_RNR_RETRY_EXC_ERR: return Status::remote_refused;
     case IBV_WC_RETRY_EXC_ERR: return Status::unreachable;
+    case IBV_WC_GENERAL_ERR:
+      return native_.vendor_err == EPROTONOSUPPORT ? Status::not_agreed : Status::device_failure;
     default: return Status::device_failure;
   }
 }
@@ -65,6 +69,7 @@ Operation Completion::operation() const noexcept {
     case IBV_WC_COMP_SWAP: return Operation::compare_swap;
     case IBV_WC_RECV: return Operation::receive;
     case IBV_WC_RECV_RDMA_WITH_IMM: return Operation::write_notice;
+    case VERBLINEDV_WC_DEADLINE_RECV: return Operation::deadline_receive;
     default: return Operation::send;
   }
 }

@@ -1,4 +1,6 @@
 // The data path's sending half: checks work, and turns it into verbs' requests on the stack.
+#include <verbline/verblinedv.h>
+
 #include <array>
 #include <cstring>
 
@@ -139,6 +141,20 @@ Status status_of(int error_number) {
                                                               : Status::device_failure;
 }
 
+Status deadline_status_of(int error_number) {
+  switch (error_number) {
+    case EPROTONOSUPPORT: return Status::not_agreed;
+    case EMSGSIZE: return Status::unsupported;
+    case EFAULT: return Status::local_access;
+    default: return status_of(error_number);
+  }
+}
+
+Status encode_one_span(const Scatter& span, ibv_sge& entry) {
+  ibv_recv_wr unused;
+  return Encoder(&entry, 1).encode(Receive{span}, unused);
+}
+
 // Where each kind of request goes.
 struct SendQueue {
   using Request = ibv_send_wr;
@@ -238,6 +254,29 @@ Status QueuePair::post(const Receive& receive) noexcept {
 
 Posted QueuePair::post(std::span<const Receive> receives) noexcept {
   return post_all(ReceiveQueue{*state_}, receives);
+}
+
+Status QueuePair::post(const DeadlineWrite& write) noexcept {
+  if (state_->options.deadline_depth == 0) return Status::unsupported;
+  verblinedv_deadline_write native{.wr_id = write.id};
+  ibv_send_wr request;
+  Encoder encoder(&native.from, 1);
+  const Status status = SendQueue{*state_}.encode(encoder, Write{write.from, write.to}, request);
+  if (!status.ok()) return status;
+  native.remote_addr = request.wr.rdma.remote_addr;
+  native.rkey = request.wr.rdma.rkey;
+  native.timeout_ns = write.timeout.span.count();
+  return deadline_status_of(verblinedv_post_deadline_write(state_->queue_pair.get(), &native));
+}
+
+Status QueuePair::post(const DeadlineReceive& receive) noexcept {
+  if (state_->options.deadline_depth == 0) return Status::unsupported;
+  verblinedv_deadline_recv native{.wr_id = receive.id};
+  Status status = encode_one_span(receive.into, native.into);
+  if (status.ok()) status = encode_one_span(receive.arrived, native.ranges);
+  if (!status.ok()) return status;
+  native.timeout_ns = receive.timeout.span.count();
+  return deadline_status_of(verblinedv_post_deadline_recv(state_->queue_pair.get(), &native));
 }
 
 Status SharedReceiveQueue::post(const Receive& receive) noexcept {

@@ -1,11 +1,13 @@
 // Queue pairs, with the shared receive queues and destinations that they use.
 #include <sys/random.h>
+#include <verbline/verblinedv.h>
 
 #include <bit>
 #include <cstring>
 
 #include "api/connection.hpp"
 #include "api/state.hpp"
+#include "deadline/limits.hpp"
 
 namespace verbline::inline v1 {
 namespace detail {
@@ -48,6 +50,7 @@ void check_options(const Device& device, const QueuePairOptions& options) {
   require_within("send_depth", options.send_depth, 0, limits.max_qp_wr);
   require_within("receive_depth", options.receive_depth, 0, limits.max_qp_wr);
   require_within("max_spans", options.max_spans, 1, std::min<int>(limits.max_sge, span_limit));
+  require_within("deadline_depth", options.deadline_depth, 0, deadline::max_depth);
   if (options.mtu != 0 && (!is_mtu(options.mtu) || options.mtu > device.mtu())) {
     throw Error(std::errc::invalid_argument,
                 fmt::format("the MTU cannot be {} on {}", options.mtu, device.name()),
@@ -90,13 +93,19 @@ std::shared_ptr<QueuePairState> create(const Device& device, QueuePairOptions op
   check_options(device, options);
   const auto* shared = std::exchange(options.shared_receives, nullptr);
   auto pool = shared != nullptr ? on_device(device, *shared) : nullptr;
-  auto sends = queue_for(device, std::exchange(options.sends, nullptr), options.send_depth);
+  auto sends = queue_for(device, std::exchange(options.sends, nullptr),
+                         options.send_depth + options.deadline_depth);
   auto receives = queue_for(device, std::exchange(options.receives, nullptr),
-                            pool ? pool->depth : options.receive_depth);
+                            (pool ? pool->depth : options.receive_depth) + options.deadline_depth);
   std::shared_ptr<QueuePairState> state(new QueuePairState{Internals::state_of(device), options,
                                                            std::move(sends), std::move(receives),
                                                            std::move(pool)});
   state->queue_pair.reset(create_native(*state));
+  if (options.deadline_depth > 0) {
+    attempt("enable deadline writes", "open the soft device", [&] {
+      return verblinedv_enable_deadline_writes(state->queue_pair.get(), options.deadline_depth);
+    });
+  }
 
   const DeviceState& owner = *state->device;
   state->endpoint = {

@@ -41,7 +41,13 @@ Meaning meaning_of(Status::Code code) {
       return {
           operation_not_supported,
           "this queue pair cannot take that work; check its transport, that only datagrams have "
-          "a Destination, and that receives go to its shared queue if it has one"};
+          "a Destination, that receives go to its shared queue if it has one, and that deadline "
+          "work is not empty and has a deadline_depth"};
+    case Status::not_agreed:
+      return {
+          protocol_not_supported,
+          "the peer has not agreed to deadline writes; give both ends a deadline_depth, on soft "
+          "devices in extended mode"};
     case Status::flushed:
       return {connection_reset,
               "the connection ended before the work completed; if neither end meant to disconnect, "

@@ -5,6 +5,7 @@ verbline_layer(verbs SOURCES
   context.cpp
   cq.cpp
   cq_extended.cpp
+  deadline.cpp
   device_list.cpp
   direct.cpp
   domains.cpp
@@ -27,5 +28,5 @@ verbline_layer(verbs SOURCES
   unmap_events.cpp
   watched_memory.cpp
   work_batch.cpp
-  DEPENDS verbline_device ${CMAKE_DL_LIBS})
+  DEPENDS verbline_deadline verbline_device ${CMAKE_DL_LIBS})
 target_compile_definitions(verbline_verbs PRIVATE "VERBLINE_VERSION=\"${PROJECT_VERSION}\"")
