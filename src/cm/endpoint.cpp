@@ -93,6 +93,7 @@ void Endpoint::on_timer(Instant now) {
   if (!before_repeat(now)) return;
   if (retries_ == max_retries && now >= patient_until_) return on_no_answer(now);
   retries_ = std::min(retries_ + 1, max_retries);
+  host_.change_path();
   repeat();
   schedule_repeat(now);
 }

@@ -24,16 +24,23 @@ struct Host {
       : port(management_port), entropy(source), claims(management_port) {}
 
   void send(const Route& route, const Message& message) { send(route, message.serialize()); }
-  void send(const Route& route, const wire::Mad& mad) {
+  void send(Route route, const wire::Mad& mad) {
     counters.add(Counter::datagrams_sent);
+    route.path = path;
     port.send_datagram(route, mad);
   }
+  // Silence may only mean that one path through the fabric is dead.
+  void change_path() { path = static_cast<std::uint8_t>(entropy.next() % path_count); }
+
+  // Fewer than any link has, since each costs the UDP link a descriptor.
+  static constexpr unsigned path_count = 16;
 
   ManagementPort& port;
   Entropy& entropy;
   Claims claims;
   TimerQueue timers;
   Counters<Counter> counters;
+  std::uint8_t path = 0;
   // Both are zero until this process first binds a port. The GUID is drawn for each process, so a
   // restart is never taken for the process before it.
   std::uint64_t guid = 0;

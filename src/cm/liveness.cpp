@@ -72,7 +72,7 @@ void Liveness::Peer::on_timer(Instant now) {
   if (dependants.empty() || (unanswered >= probes_before_loss && liveness.patience_ != 0s)) {
     return lose(false, now);
   }
-  ++unanswered;
+  if (unanswered++ > 0) liveness.host_.change_path();
   liveness.host_.send(route, {.kind = Kind::probe,
                               .transaction = nonce,
                               .local_id = liveness.host_.first_id,

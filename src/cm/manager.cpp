@@ -75,6 +75,9 @@ void Manager::on_datagram(const wire::Mad& mad, const InPacket& packet, Instant 
   if (!message || packet.route.destination.is_multicast()) {
     return host_.counters.add(Counter::drop_malformed);
   }
+  // An answer's path changes with the question's, since only the asker knows that it was lost.
+  const std::uint8_t own_path =
+      std::exchange(host_.path, static_cast<std::uint8_t>(packet.source_port % Host::path_count));
   try {
     dispatch(*message, packet, now);
   } catch (const std::bad_alloc&) {
@@ -82,6 +85,7 @@ void Manager::on_datagram(const wire::Mad& mad, const InPacket& packet, Instant 
   } catch (const Failure&) {
     host_.counters.add(Counter::drop_no_memory);
   }
+  host_.path = own_path;
 }
 
 void Manager::on_deadline(Instant now) { host_.timers.fire(now); }

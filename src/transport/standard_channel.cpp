@@ -48,8 +48,18 @@ void StandardChannel::receive(const InPacket& raw) {
     return peer_->on_notification();
   }
   if (raw.route.congested() && info.kind != wire::Kind::acknowledge) on_mark();
-  if (info.is_request()) ++unacknowledged_packets_;
+  if (info.is_request()) on_request(packet.headers);
   deliver(packet);
+}
+
+// A request that comes again after a silence means that the requester has timed out although it
+// arrived. Our answers may be on a dead path, and a responder has no timeout of its own.
+void StandardChannel::on_request(const wire::Headers& headers) {
+  ++unacknowledged_packets_;
+  const Instant now = endpoint_.now();
+  if (now - std::exchange(last_request_, now) < endpoint_.environment.link.host_jitter) return;
+  const wire::Psn expected = responder_.expected_psn();
+  if (endpoint_.reliable() && wire::widen(headers.psn, expected) < expected) on_timeout();
 }
 
 void StandardChannel::on_mark() {

@@ -33,6 +33,7 @@ class StandardChannel final : public Channel {
   std::size_t send_requests();
   std::size_t send_responses();
   void send(const wire::Headers& headers, Bytes payload);
+  void on_request(const wire::Headers& headers);
   void on_mark();
   void update_charge(bool progressed);
 
@@ -45,6 +46,7 @@ class StandardChannel final : public Channel {
   std::uint32_t loss_count_;
   std::uint32_t unacknowledged_packets_ = 0;
   std::optional<TimedPacket> timed_;
+  Instant last_request_;
   Instant next_notification_;
   bool notification_due_ = false;
 };

@@ -282,6 +282,22 @@ TEST_F(Cm, KeepsAStoppedPeerThatANeighbourVouchesFor) {
   EXPECT_EQ(passive->events, Events{established});
 }
 
+TEST_F(Cm, ConnectsAndStaysConnectedWhileSomePathsAreDead) {
+  network.drop_if = [](const Datagram& datagram) { return datagram.route.path % 4 == 0; };
+  const End& end = client.connect(server, port);
+  network.run_for(5s);
+  ASSERT_EQ(server.requests.size(), 1U);
+  ASSERT_TRUE(server.requests.front().endpoint->accept({.kind = Kind::rep}, network.now));
+  network.run_for(5s);
+  ASSERT_TRUE(end.endpoint->establish(network.now));
+  for (unsigned dead = 0; dead < 4; ++dead) {
+    network.drop_if = [dead](const Datagram& datagram) { return datagram.route.path % 4 == dead; };
+    network.run_for(1min);
+  }
+  EXPECT_EQ(end.events, Events{response});
+  EXPECT_EQ(server.requests.front().events, Events{established});
+}
+
 TEST_F(Cm, KeepsIdleConnectionsThroughHeavyLossWithFewProbes) {
   for (int i = 0; i < 50; ++i) connect();
   network.loss = 0.3;

@@ -98,7 +98,10 @@ struct Process final : ManagementPort, Listener {
   void receive(const Datagram& datagram, bool forwarded) {
     if (!running()) return;
     manager.on_datagram(datagram.mad,
-                        {.route = datagram.route, .bytes = datagram.mad, .forwarded = forwarded},
+                        {.route = datagram.route,
+                         .bytes = datagram.mad,
+                         .source_port = datagram.route.path,
+                         .forwarded = forwarded},
                         network.now);
   }
 

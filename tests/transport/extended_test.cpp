@@ -37,6 +37,18 @@ TEST(Negotiation, AStandardPeerGetsOneQuestionAndOnePathAndNoFrame) {
   EXPECT_EQ(paths.size(), 1);
 }
 
+TEST(StandardMode, AResponderLeavesAPathThatLosesItsAnswers) {
+  Rig rig(false, false);
+  std::optional<std::uint8_t> dead;
+  rig.wire.fate = [&](Datagram& datagram) {
+    if (datagram.route.source != rig.b.address) return delivered;
+    if (!dead) dead = datagram.route.path;
+    return datagram.route.path == dead ? lost : delivered;
+  };
+  rig.connect();
+  write_and_check(rig, 5000);
+}
+
 TEST(Negotiation, DataDoesNotWaitForItAndItGivesUp) {
   Rig rig(true, true);
   int questions = 0;
