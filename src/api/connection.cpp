@@ -125,17 +125,17 @@ void Connection::notify(const rdma_cm_event& event) {
   }
   if (event.event == RDMA_CM_EVENT_ADDR_CHANGE) return;
   const std::lock_guard lock(mutex_);
-  notices_.push_back(Notice::of(event));
+  // Nobody waits for what follows the handshake, and this thread has nobody to throw to.
+  if (notice_count_ < notices_.size()) notices_[notice_count_++] = Notice::of(event);
   changed_.notify_one();
 }
 
 Notice Connection::await(rdma_cm_event_type expected) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_until(lock, deadline_, [this] { return !notices_.empty(); })) {
+  if (!changed_.wait_until(lock, deadline_, [this] { return notices_taken_ < notice_count_; })) {
     throw error_for({RDMA_CM_EVENT_UNREACHABLE}, peer_);
   }
-  const Notice notice = notices_.front();
-  notices_.pop_front();
+  const Notice notice = notices_[notices_taken_++];
   // A peer may connect, send and hang up while its last handshake message is lost.
   const bool came_and_went =
       expected == RDMA_CM_EVENT_ESTABLISHED && notice.type == RDMA_CM_EVENT_DISCONNECTED;

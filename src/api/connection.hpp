@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
-#include <deque>
 #include <mutex>
 
 #include "api/resolve.hpp"
@@ -68,7 +68,9 @@ class Connection {
   const Instant deadline_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Notice> notices_;
+  std::array<Notice, 3> notices_{};
+  std::size_t notice_count_ = 0;
+  std::size_t notices_taken_ = 0;
   ConnectionId id_;
 };
 

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "base/log.hpp"
 #include "device/setup_failure.hpp"
@@ -47,7 +48,7 @@ void EventQueue::push(const ibv_async_event& event, Unacknowledged* owner) noexc
   bool stored = false;
   try {
     const std::lock_guard lock(mutex_);
-    entries_.push_back({event, owner});
+    append({event, owner});
     stored = true;
     entries_.reserve(entries_.size() + spare_entries);
   } catch (const std::bad_alloc&) {
@@ -63,8 +64,9 @@ std::optional<ibv_async_event> EventQueue::take() {
   while (read(tokens_.get(), &token, sizeof(token)) > 0) {
     const std::lock_guard lock(mutex_);
     // The token's entry may have been dropped.
-    if (entries_.empty()) continue;
-    const Entry entry = entries_.pop_front();
+    if (entries_.size() == dropped_) continue;
+    Entry entry = take_oldest();
+    while (entry.dropped) entry = take_oldest();
     if (entry.owner) entry.owner->add();
     return entry.event;
   }
@@ -76,18 +78,41 @@ void EventQueue::retire(Unacknowledged& owner) {
   owner.wait_for_none();
 }
 
-void EventQueue::drop(const Unacknowledged& owner) {
+void EventQueue::append(Entry entry) {
+  const std::uint64_t number = oldest_number_ + entries_.size();
+  Entry& added = entries_.push_back(entry);
+  if (entry.owner) added.previous = std::exchange(entry.owner->newest_queued_, number);
+}
+
+EventQueue::Entry EventQueue::take_oldest() {
+  const Entry entry = entries_.pop_front();
+  if (entry.dropped) {
+    --dropped_;
+  } else if (entry.owner && entry.owner->newest_queued_ == oldest_number_) {
+    entry.owner->newest_queued_ = 0;
+  }
+  ++oldest_number_;
+  return entry;
+}
+
+void EventQueue::drop(Unacknowledged& owner) {
   const std::lock_guard lock(mutex_);
-  for (std::size_t left = entries_.size(); left > 0; --left) {
-    const Entry entry = entries_.pop_front();
-    if (entry.owner != &owner) {
-      entries_.push_back(entry);
-      continue;
-    }
+  for (auto number = std::exchange(owner.newest_queued_, 0); number >= oldest_number_; ++dropped_) {
+    Entry& entry = entries_[number - oldest_number_];
+    entry.dropped = true;
+    number = entry.previous;
     // A reader may hold the token already, so this must not wait for it.
     std::uint64_t token = 0;
     const iovec into{&token, sizeof(token)};
     syscall(SYS_preadv2, tokens_.get(), &into, 1L, -1L, -1L, RWF_NOWAIT);
+  }
+  if (2 * dropped_ <= entries_.size()) return;
+  // The rest are queued and chained anew.
+  for (std::size_t i = 0; i < entries_.size(); ++i) {
+    if (!entries_[i].dropped && entries_[i].owner) entries_[i].owner->newest_queued_ = 0;
+  }
+  for (std::size_t left = entries_.size(); left > 0; --left) {
+    if (const Entry entry = take_oldest(); !entry.dropped) append(entry);
   }
 }
 

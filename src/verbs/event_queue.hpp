@@ -22,6 +22,11 @@ class Unacknowledged {
   void wait_for_none();
 
  private:
+  friend class EventQueue;
+
+  // Under the lock of the one queue that its events go to: the number of the newest, or zero.
+  std::uint64_t newest_queued_ = 0;
+
   std::mutex mutex_;
   std::condition_variable none_;
   std::uint64_t count_ = 0;
@@ -52,14 +57,21 @@ class EventQueue {
   struct Entry {
     ibv_async_event event;
     Unacknowledged* owner;
+    // The number of the owner's entry before this one, so that a drop need not search.
+    std::uint64_t previous = 0;
+    bool dropped = false;
   };
 
-  void drop(const Unacknowledged& owner);
+  void append(Entry entry);
+  Entry take_oldest();
+  void drop(Unacknowledged& owner);
 
-  // A semaphore with one token for each entry.
+  // A semaphore with one token for each entry that is not dropped.
   Descriptor tokens_;
   std::mutex mutex_;
   Ring<Entry> entries_;
+  std::uint64_t oldest_number_ = 1;
+  std::size_t dropped_ = 0;
 };
 
 }  // namespace verbline::verbs

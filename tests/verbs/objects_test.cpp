@@ -8,10 +8,13 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <deque>
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "base/random.hpp"
 #include "queue/completion_queue.hpp"
+#include "verbs/event_queue.hpp"
 #include "verbs/fixture.hpp"
 #include "verbs/mappings.hpp"
 #include "verbs/newer_verbs.hpp"
@@ -72,6 +75,31 @@ TEST_F(Verbs, OpeningAnXrcDomainIsExclusiveOnlyWhenItCreates) {
   EXPECT_EQ(ibv_open_xrcd(context, &init), nullptr);
   init.oflags = O_EXCL;
   own(ibv_open_xrcd(context, &init), ibv_close_xrcd);
+}
+
+TEST(EventQueue, RetiringOwnersLeavesTheOthersEventsInOrder) {
+  EventQueue queue;
+  fcntl(queue.descriptor(), F_SETFL, O_NONBLOCK);
+  std::array<Unacknowledged, 8> owners;
+  std::deque<std::pair<int, std::uint32_t>> expected;
+  SeededRandom random(1);
+  for (int step = 0; step < 5000; ++step) {
+    const std::uint32_t owner = random.below(owners.size());
+    const std::uint32_t choice = random.below(10);
+    if (choice < 7) {
+      queue.push({.element = {.port_num = step}}, &owners[owner]);
+      expected.emplace_back(step, owner);
+    } else if (choice < 9) {
+      queue.retire(owners[owner]);
+      std::erase_if(expected, [owner](const auto& event) { return event.second == owner; });
+    } else if (const std::optional<ibv_async_event> taken = queue.take()) {
+      ASSERT_EQ(taken->element.port_num, expected.at(0).first);
+      owners[expected.front().second].acknowledge(1);
+      expected.pop_front();
+    } else {
+      ASSERT_TRUE(expected.empty());
+    }
+  }
 }
 
 TEST(CompletionQueue, ALongOneLosesOnlyWhatAQueuePairHadLeftWhenItWasPurged) {
