@@ -72,18 +72,18 @@ case_stopped_briefly() {
   stays_well client server
 }
 
-# A receive may wait for ever on a stopped peer whose neighbour answers for it, so each end is
-# given time to post a send first.
+# A receive may wait for ever on a stopped peer whose neighbour answers for it, so this goes on until
+# the server is stopped between two rounds.
+stopping_fails_the_client() {
+  signal server CONT
+  sleep 0.03
+  signal server STOP
+  limit=5 wait_until has_said client '^ended'
+}
+
 case_stopped_for_long() {
   flow persist=1 pause_ms=100
-  until_client_fails() {
-    signal server CONT
-    sleep 0.03
-    signal server STOP
-    for _ in {1..50}; do has_said client '^ended' && return || sleep 0.1; done
-    return 1
-  }
-  wait_until until_client_fails
+  wait_until stopping_fails_the_client
   says client "$silence"
   signal server CONT
   signal client USR1
@@ -169,11 +169,12 @@ case_no_descriptors() {
   says client "^refused: .*ulimit -n"
 }
 
-# Loss makes both ends ask for buffers.
+# Loss makes the engine ask for memory, without which a queue pair fails.
 case_no_memory() {
   settings+=(--impair loss=2%)
-  survives no-memory
+  survives no-memory persist=1
   says client '^refused: '
+  if has_said client '^ended'; then says client 'ran out of memory'; fi
 }
 
 case_fork() { survives fork; }

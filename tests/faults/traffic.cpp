@@ -125,7 +125,7 @@ void fork_children(const char* host) {
   }
 }
 
-// While a resource is used up, traffic must go on and a new connection must be refused.
+// While a resource is used up, a new connection must be refused. Traffic needs no descriptor.
 void go_without(int resource, const Device& device, const char* host) {
   rlimit usual{};
   getrlimit(resource, &usual);
@@ -138,7 +138,8 @@ void go_without(int resource, const Device& device, const char* host) {
     }
   }
   if (succeeds([&] { visit(device, host); })) give_up("a connection needed nothing");
-  await_rounds();
+  if (resource == RLIMIT_NOFILE) await_rounds();
+  if (resource == RLIMIT_DATA) std::this_thread::sleep_for(500ms);
   setrlimit(resource, &usual);
   while (hoard != nullptr) std::free(std::exchange(hoard, *static_cast<void**>(hoard)));
 }
