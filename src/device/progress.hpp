@@ -47,6 +47,8 @@ class Progress {
     // A holder that calls none of these is doing set-up.
     // It polls `completions`: runs the engine if that is empty. Call before reading the queue.
     void poll(const CompletionQueue& completions) { purpose_ = progress_.poll(completions); }
+    // After poll(): the caller gives up its core as the lock ends. The next poll will not.
+    bool will_yield() const { return purpose_ == Purpose::poll_idle; }
     // It has posted sends, which may wait for company behind others in flight.
     void posted_sends() { purpose_ = Purpose::post; }
     // It has caused nothing to send, as when posting receives to a working queue pair.

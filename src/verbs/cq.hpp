@@ -44,10 +44,15 @@ void install_extended_polling(ibv_cq_ex& cq);
 template <typename Take>
 int poll_with(SoftCq& cq, Take&& take) {
   if (cq.device.inherited()) return -EIO;
-  Progress::Lock lock(cq.home.progress);
-  cq.queue.finish_purges();
-  lock.poll(cq.queue);
-  return cq.queue.overrun() && cq.queue.empty() ? -EOVERFLOW : take(cq.queue);
+  for (;;) {
+    Progress::Lock lock(cq.home.progress);
+    cq.queue.finish_purges();
+    lock.poll(cq.queue);
+    // "Empty" must not be old news: a caller that looks at its rdma_cm events next would see a
+    // disconnection ahead of the completions that came before it.
+    if (lock.will_yield()) continue;
+    return cq.queue.overrun() && cq.queue.empty() ? -EOVERFLOW : take(cq.queue);
+  }
 }
 
 }  // namespace verbline::verbs

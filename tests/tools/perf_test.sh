@@ -21,7 +21,7 @@ sys.exit(not ($1))" <"$work/result.json"
 for test in {write,read,send,atomic}-{bw,lat}; do
   check "$test between hosts" prints "every byte is right" server_and_client "$test" -n 100 --verify
 done
-check "the figures agree with each other" result_holds \
+VERBLINE_LINK=udp check "the figures agree with each other" result_holds \
   "r['messages'] == 600 and abs(r['gbit_per_s'] * r['seconds'] * 1e9 / (600 * 4096 * 8) - 1) < 1e-6 \
    and r['packets'] >= 2400 and d['mtu'] == 1024" write-bw -s 4KiB -n 300 -q 2 -m 1024 -l 7 -Q 16 -t 20 -F
 check "both directions are checked" result_holds "r['verified_bytes'] == 2 * 3 * 700 * 100" \

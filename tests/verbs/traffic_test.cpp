@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -12,6 +13,16 @@
 #include <thread>
 
 #include "verbs/fixture.hpp"
+
+namespace {
+thread_local std::function<void()> at_next_yield;
+}
+
+// Stands in for the C library's, so that a test can decide what happens meanwhile.
+extern "C" int sched_yield() noexcept {
+  if (at_next_yield) std::exchange(at_next_yield, nullptr)();
+  return static_cast<int>(syscall(SYS_sched_yield));
+}
 
 namespace verbline::verbs {
 namespace {
@@ -333,6 +344,18 @@ TEST_F(Traffic, ExitFromInsideAVerbDoesNotHang) {
   };
   // A leak checker may put its own status in place of the 7.
   EXPECT_GT(status_of_child(exit_while_posting), 0);
+}
+
+TEST_F(Traffic, APollThatYieldsItsCoreReportsWhatCameMeanwhile) {
+  ibv_qp* const qp = looped_qp(qp_init());
+  enter(qp, IBV_QPS_ERR);
+  bool flushed = false;
+  at_next_yield = [&] { flushed = receive(qp, segment(0, 8)) == 0; };
+  ibv_wc entry{};
+  int found = 0;
+  for (int polls = 0; polls < 10'000'000 && !flushed; ++polls) found = ibv_poll_cq(cq, 1, &entry);
+  at_next_yield = nullptr;
+  EXPECT_EQ(found, 1);
 }
 
 }  // namespace

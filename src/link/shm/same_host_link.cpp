@@ -51,7 +51,10 @@ class SameHostLink final : public LinkWrapper {
                     udp::error_text(error));
     }
     burst_.reserve(4 * Receiver::max_burst);
+    properties_.name = "udp+shm";
   }
+
+  const LinkProperties& properties() const override { return properties_; }
 
   std::span<const InPacket> receive(Instant now) override {
     last_now_ = now;
@@ -162,6 +165,7 @@ class SameHostLink final : public LinkWrapper {
     return kept;
   }
 
+  LinkProperties properties_ = LinkWrapper::properties();
   udp::Poller poller_;
   Sender sender_;
   Receiver receiver_;

@@ -43,8 +43,9 @@ Finding check_start(const DeviceSummary& summary) {
     QueuePair qp(device, {.inline_bytes = 0});
     qp.connect(qp.endpoint());
     return {summary.name, ok,
-            summary.link == "udp" ? fmt::format("can use UDP port 4791 on {}", device.address())
-                                  : fmt::format("can start a queue pair on {}", device.address())};
+            summary.link.starts_with("udp")
+                ? fmt::format("can use UDP port 4791 on {}", device.address())
+                : fmt::format("can start a queue pair on {}", device.address())};
   } catch (const Error& error) {
     return blocked_by(summary.name, error.what());
   }
@@ -113,7 +114,7 @@ std::vector<Finding> check_host(const std::vector<DeviceSummary>& devices) {
     for (const Port& port : device.ports) {
       if (port.state == "active") findings.push_back(check_mtu(device, port));
     }
-    if (device.link == "udp") {
+    if (device.link.starts_with("udp")) {
       if (auto finding = check_socket_buffers()) findings.push_back(std::move(*finding));
     }
     if (!device.is_soft) continue;
