@@ -9,6 +9,8 @@ local BTH, FRAME_HEADER, ACK_FIELDS, ICRC = 12, 16, 8, 4
 local BODY = BTH + FRAME_HEADER
 local DATA_FRAME, ACK_FRAME, VOID, UD_SEND_ONLY = 0xe0, 0xe1, 0xff, 0x64
 local MAD, MAD_SIZE, OFFER_CLASS, OFFER_OUI = BTH + 8, 256, 0x36, 0x02564c
+local SEALED_KEY, SEALED_HEADER, TAG = 0xd64c5345, 48, 16
+local SEALED_KINDS = { [0] = "packet", "challenge", "answer" }
 local HOLD_UNIT_US, HOLD_UNKNOWN = 4, 0xff
 
 local field = verbline.fields
@@ -42,6 +44,10 @@ declare("asker_nonce", "uint32", "Asker's nonce")
 declare("answerer_nonce", "uint32", "Answerer's nonce")
 declare("window_bytes", "uint32", "Window in bytes")
 declare("capabilities", "uint32", "Capabilities", base.HEX)
+declare("key_id", "uint24", "Key id", base.HEX)
+declare("sealed_kind", "uint8", "Kind", base.DEC, SEALED_KINDS)
+declare("session", "bytes", "Session")
+declare("counter", "uint64", "Counter")
 
 local too_short = ProtoExpert.new("verbline.too_short", "The frame is shorter than its headers say",
                                   expert.group.MALFORMED, expert.severity.ERROR)
@@ -140,7 +146,26 @@ local function dissect_offer(mad, pinfo, root)
     kind, mad(40, 1):uint(), mad(45, 3):uint(), mad(49, 3):uint()))
 end
 
+local function is_sealed(packet)
+  return packet:len() >= SEALED_HEADER + TAG + ICRC and packet(0, 1):uint() == UD_SEND_ONLY and
+         packet(BTH, 4):uint() == SEALED_KEY
+end
+
+local function dissect_sealed(packet, pinfo, root)
+  local tree = root:add(verbline, packet(), "Verbline sealed packet")
+  tree:add(field.qpn, packet(5, 3))
+  tree:add(field.key_id, packet(9, 3))
+  tree:add(field.sealed_kind, packet(21, 1))
+  tree:add(field.session, packet(24, 16))
+  tree:add(field.counter, packet(41, 7))
+  label(pinfo, ("Sealed %s counter=%s qp=0x%06x"):format(
+    SEALED_KINDS[packet(21, 1):uint()] or "?", tostring(packet(41, 7):uint64()),
+    packet(5, 3):uint()))
+  return packet:len()
+end
+
 function verbline.dissector(packet, pinfo, root)
+  if is_sealed(packet) then return dissect_sealed(packet, pinfo, root) end
   local opcode = packet:len() > 0 and packet(0, 1):uint()
   if opcode ~= DATA_FRAME and opcode ~= ACK_FRAME then
     infiniband:call(packet, pinfo, root)
