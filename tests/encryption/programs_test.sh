@@ -39,12 +39,14 @@ client_host=a
 check "two processes on one address" prints rdma-ping-19: ping_pair "$address_a"
 client_host=b
 
+with_engines() { VERBLINE_ENGINES=2 "$@"; }
 under_loss() {
   local program
   for program in ib_{write,read,send}_bw; do
     check "$1 at 2% loss: $program" server_and_client "$program" -F -n 100
   done
   check "$1 at 2% loss: ib_atomic_lat" server_and_client ib_atomic_lat -F -n 100
+  check "$1 at 2% loss: two engines" with_engines server_and_client ib_write_bw -F -n 20 -q 4
   check "$1 at 2% loss: rping" prints rdma-ping-19: ping_pair "$2"
 }
 "$testnet" loss "$net" 2
@@ -55,6 +57,15 @@ if [[ -e $work/lib/libverbline-dpdk.so ]]; then
   hosts "--addr 198.18.1.9/24 --gateway 198.18.1.254 $af_packet" \
     "--addr 198.18.2.9/24 --gateway 198.18.2.254 $af_packet"
   under_loss DPDK 198.18.1.9
+
+  start_on a "$verbline" switch --addr 198.18.1.9/24 --gateway 198.18.1.254 "$af_packet" \
+    >"$work/switch" 2>&1
+  switch=$!
+  wait_until grep -q . "$work/switch"
+  hosts "--link switch" ""
+  check "through the switch: ib_write_bw" server_and_client ib_write_bw -F -b -n 20
+  check "through the switch: rping" prints rdma-ping-19: ping_pair 198.18.1.9
+  stop "$switch"
 fi
 "$testnet" loss "$net" 0
 

@@ -1,4 +1,6 @@
 // Several engines in one process.
+#include <verbline/verblinedv.h>
+
 #include <algorithm>
 #include <future>
 #include <set>
@@ -78,6 +80,28 @@ TEST_F(Engines, ThreadsTalkAcrossEnginesWhileRegionsComeAndGo) {
   for (int i = 0; i < 200; ++i) EXPECT_EQ(dereg_mr(reg_mr(pd, memory.data(), 64, 0)), 0);
   for (auto& thread : threads) EXPECT_TRUE(thread.get());
   for (const Lane& lane : lanes) EXPECT_TRUE(soft_qp(lane.qp)->core->is_extended());
+}
+
+TEST_F(Engines, CallsOfOneHandlerNeverOverlap) {
+  // Plain counts, of which a call that overlapped another would lose some.
+  const auto count = [](const verblinedv_access*, void* calls) -> int {
+    const int before = *static_cast<int*>(calls);
+    std::this_thread::sleep_for(20us);
+    *static_cast<int*>(calls) = before + 1;
+    return VERBLINEDV_PROCEED;
+  };
+  int calls = 0;
+  const verblinedv_handler handler{count, &calls, nullptr, IBV_ACCESS_REMOTE_WRITE};
+  ASSERT_EQ(verblinedv_set_handler(mr, &handler), 0);
+  const std::array lanes{make_lane(), make_lane(), make_lane()};
+  for (const Lane& lane : lanes) connect(lane.qp, lane.qp->qp_num, path_to_self());
+  std::array<std::future<bool>, lanes.size()> threads;
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    threads[i] = std::async([&, i] { return copies(lanes[i], i, 50); });
+  }
+  for (auto& thread : threads) EXPECT_TRUE(thread.get());
+  ASSERT_EQ(verblinedv_set_handler(mr, nullptr), 0);
+  EXPECT_EQ(calls, 150);
 }
 
 // From here on the engines share locks, for the rest of the process.
