@@ -105,6 +105,7 @@ void run(std::size_t ranks, std::size_t rounds) {
   example::require(rounds >= 1, "give at least one round");
   const auto device = verbline::Device::open({.toward = "127.0.0.1"});
   std::vector<Rank> ring;
+  ring.reserve(ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank) ring.emplace_back(device, ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank) {
     Rank& next = ring[(rank + 1) % ranks];

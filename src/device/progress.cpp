@@ -15,6 +15,7 @@
 #include "base/log.hpp"
 #include "base/thread.hpp"
 #include "base/timed_lock.hpp"
+#include "handler/handler.hpp"
 
 namespace verbline {
 namespace {
@@ -115,6 +116,9 @@ void Progress::after_fork_in_child() {
 
 void Progress::Mutex::lock_as_caller() {
   if (try_lock()) return;
+  if (Handler::runs_on_this_thread()) {
+    log::error("a region's handler called a verb, which hangs; leave that to the program's thread");
+  }
   ++waiting_callers;
   lock();
   --waiting_callers;

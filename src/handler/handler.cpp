@@ -10,8 +10,9 @@ namespace verbline {
 namespace {
 
 constinit std::atomic<std::uint64_t> handlers_made{0};
+constinit thread_local bool running = false;
 
-const verblinedv_handler& checked(const verblinedv_handler& description) {
+verblinedv_handler checked(const verblinedv_handler& description) {
   constexpr unsigned known = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
   if (description.run == nullptr) throw Failure(EINVAL, "the handler has no function; give one");
   if (description.operations == 0 || (description.operations & ~known) != 0) {
@@ -34,9 +35,13 @@ Handler::~Handler() {
   if (description_.release != nullptr) description_.release(description_.context);
 }
 
+bool Handler::runs_on_this_thread() { return running; }
+
 verblinedv_outcome Handler::run(const verblinedv_access& access) {
   const std::lock_guard lock(mutex_);
+  running = true;
   const int outcome = description_.run(&access, description_.context);
+  running = false;
   const bool has_data = access.incoming != nullptr || access.reply != nullptr;
   if (outcome == VERBLINEDV_HANDLED && has_data) return VERBLINEDV_HANDLED;
   if (outcome != VERBLINEDV_PROCEED) return VERBLINEDV_REFUSE;

@@ -22,6 +22,7 @@ class Handler {
   // The context stays its giver's, as it must when attaching fails.
   void disown() { description_.release = nullptr; }
 
+  static bool runs_on_this_thread();
   // Calls the function. Incoming data that it lets proceed is stored before any other call.
   verblinedv_outcome run(const verblinedv_access& access);
 

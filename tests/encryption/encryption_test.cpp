@@ -10,10 +10,9 @@
 #include "link/encryption/opener.hpp"
 #include "link/encryption/sealer.hpp"
 
-namespace verbline::test {
+namespace verbline::encryption::test {
 namespace {
 
-using namespace encryption;
 using enum LinkCounter;
 
 wire::SealedHeader header_of(const Datagram& datagram) {
@@ -290,4 +289,4 @@ TEST(KeyFiles, AreRefusedWithAReason) {
 }
 
 }  // namespace
-}  // namespace verbline::test
+}  // namespace verbline::encryption::test

@@ -17,7 +17,7 @@
 #include "wire/sealed.hpp"
 
 // Encrypted links on a network in memory, in virtual time.
-namespace verbline::test {
+namespace verbline::encryption::test {
 
 using Buffer = std::vector<std::uint8_t>;
 
@@ -73,9 +73,9 @@ class TrayLink final : public Link {
 
 class KeyFile {
  public:
-  explicit KeyFile(const std::vector<encryption::Secret>& keys) {
+  explicit KeyFile(const std::vector<Secret>& keys) {
     close(mkstemp(path.data()));
-    write(encryption::format_keys(keys));
+    write(format_keys(keys));
   }
   KeyFile(const KeyFile&) = delete;
   ~KeyFile() { unlink(path.c_str()); }
@@ -169,4 +169,4 @@ class Network {
   }
 };
 
-}  // namespace verbline::test
+}  // namespace verbline::encryption::test

@@ -12,6 +12,7 @@ namespace verbline::fuzz {
 namespace {
 
 using namespace encryption;
+namespace test = encryption::test;
 using test::Buffer;
 using test::Datagram;
 
