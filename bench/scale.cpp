@@ -84,7 +84,7 @@ class Rig {
     destroy(all);
   }
 
-  // Ten to a queue pair, each a mapping of its own, unmapped before it is deregistered.
+  // Each is a mapping of its own, which is unmapped before it is deregistered.
   void regions(int count) {
     ibv_qp* const qp = connected(1).front();
     std::vector<ibv_mr*> all(count);

@@ -230,11 +230,11 @@ case_other_users() {
 
 # Each runs with the client on another host and, as "local_NAME", on the server's.
 process_cases=(killed_server killed_client killed_at_any_point stopped_briefly stopped_for_long
-  restarted_server no_descriptors fork exit)
+  restarted_server no_descriptors no_memory fork exit)
 all_cases=("${process_cases[@]}" "${process_cases[@]/#/local_}" local_nothing_left_behind
   local_other_users closed_log
   restart_with_the_same_numbers interface_down address_changed mtu_lowered path_mtu_too_small path_mtu_black_hole
-  firewall_on_the_way firewall_on_the_host standard_killed_server
+  firewall_on_the_way firewall_on_the_host standard_killed_server standard_no_memory
   standard_path_mtu_black_hole)
 
 run_case() {

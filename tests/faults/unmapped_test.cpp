@@ -129,10 +129,10 @@ TEST_F(Unmapped, FreeAndReallocCount) {
 
   block = std::malloc(2 * large);
   const ibv_mr* shrunk = expose(block, 2 * large);
-  block = std::realloc(block, large);
+  void* const smaller = std::realloc(block, large);
   EXPECT_EQ(write_to(shrunk, large - 8), IBV_WC_SUCCESS);
   EXPECT_EQ(write_to(shrunk, large + 2 * page), IBV_WC_REM_ACCESS_ERR);
-  std::free(block);
+  std::free(smaller);
 }
 
 TEST_F(Unmapped, ABlockThatTheAllocatorKeepsStaysRegistered) {
@@ -210,6 +210,8 @@ TEST_F(Reported, ASystemCallCounts) {
 }
 
 TEST_F(Reported, SoDoesAShrinkingHeap) {
+  // Leaves the allocator room, so that it does not move the heap's end meanwhile.
+  std::free(std::malloc(large / 16));
   char* const end = static_cast<char*>(sbrk(4 * static_cast<std::intptr_t>(page))) + 4 * page;
   const ibv_mr* region = expose(end - page, page);
   ASSERT_EQ(sbrk(-4 * static_cast<std::intptr_t>(page)), end);
