@@ -8,6 +8,7 @@ local ROCE_PORT = 4791
 local BTH, FRAME_HEADER, ACK_FIELDS, ICRC = 12, 16, 8, 4
 local BODY = BTH + FRAME_HEADER
 local DATA_FRAME, ACK_FRAME, VOID, UD_SEND_ONLY = 0xe0, 0xe1, 0xff, 0x64
+local DEADLINE, RETH = 0xfe, 16
 local MAD, MAD_SIZE, OFFER_CLASS, OFFER_OUI = BTH + 8, 256, 0x36, 0x02564c
 local SEALED_KEY, SEALED_HEADER, TAG = 0xd64c5345, 48, 16
 local SEALED_KINDS = { [0] = "packet", "challenge", "answer" }
@@ -26,6 +27,10 @@ declare("hold", "uint8", "Hold time")
 declare("executed", "uint24", "First PSN not yet executed")
 declare("inner_opcode", "uint8", "Inner opcode", base.HEX)
 declare("filler", "uint8", "Filler bytes")
+declare("deadline_number", "uint24", "Number of the deadline write")
+declare("deadline_address", "uint64", "Address", base.HEX)
+declare("deadline_key", "uint32", "Remote key", base.HEX)
+declare("deadline_length", "uint32", "Length")
 declare("probe", "bool", "Probe", 8, nil, 0x80)
 declare("token", "uint32", "Probe token")
 declare("echo", "uint32", "Echoed probe token")
@@ -48,6 +53,7 @@ declare("key_id", "uint24", "Key id", base.HEX)
 declare("sealed_kind", "uint8", "Kind", base.DEC, SEALED_KINDS)
 declare("session", "bytes", "Session")
 declare("counter", "uint64", "Counter")
+declare("deadline_writes", "bool", "Takes deadline writes", 32, nil, 0x1)
 
 local too_short = ProtoExpert.new("verbline.too_short", "The frame is shorter than its headers say",
                                   expert.group.MALFORMED, expert.severity.ERROR)
@@ -73,6 +79,16 @@ local function add_frame_header(packet, tree, sequence_field)
   tree:add(field.icrc, packet(packet:len() - ICRC, ICRC))
 end
 
+local function dissect_deadline(packet, pinfo, tree, summary)
+  if BODY + RETH + ICRC > packet:len() then return tree:add_proto_expert_info(too_short) end
+  tree:add(field.deadline_number, packet(9, 3))
+  tree:add(field.deadline_address, packet(BODY, 8))
+  tree:add(field.deadline_key, packet(BODY + 8, 4))
+  tree:add(field.deadline_length, packet(BODY + 12, 4))
+  label(pinfo, summary .. ("Deadline write number=%d length=%.0f"):format(
+    packet(9, 3):uint(), packet(BODY + 12, 4):uint()))
+end
+
 local function dissect_data(packet, pinfo, root, tree)
   add_frame_header(packet, tree, field.sequence)
   tree:add(field.inner_opcode, packet(BTH + 1, 1))
@@ -80,6 +96,7 @@ local function dissect_data(packet, pinfo, root, tree)
   local opcode, inside = packet(BTH + 1, 1):uint(), BODY + packet(BTH + 2, 1):uint()
   local summary = ("Data seq=%.0f "):format(packet(BTH + 4, 4):uint())
   if opcode == VOID then return label(pinfo, summary .. "(void)") end
+  if opcode == DEADLINE then return dissect_deadline(packet, pinfo, tree, summary) end
   if inside + ICRC > packet:len() then return tree:add_proto_expert_info(too_short) end
 
   local standard = packet:bytes(0, BTH) .. packet:bytes(inside, packet:len() - inside)
@@ -136,7 +153,7 @@ local function dissect_offer(mad, pinfo, root)
     { "offer_method", 3, 1 }, { "offer_status", 4, 2 }, { "version", 40, 1 },
     { "window_frames", 42, 2 }, { "asker_qpn", 45, 3 }, { "answerer_qpn", 49, 3 },
     { "asker_nonce", 52, 4 }, { "answerer_nonce", 56, 4 }, { "window_bytes", 60, 4 },
-    { "capabilities", 64, 4 },
+    { "capabilities", 64, 4 }, { "deadline_writes", 64, 4 },
   }) do
     tree:add(field[place[1]], mad(place[2], place[3]))
   end
