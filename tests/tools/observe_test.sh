@@ -61,14 +61,19 @@ wait 2>/dev/null
 check "SIGKILL leaves nothing" exits_with 1 "" sockets
 
 on a "$verbline" perf write-bw --local -n 100 -s 16K --impair loss=5% --pcap "$work/run.pcap" >/dev/null
-chmod a+r "$work/run.pcap"
+on a env VERBLINE_LINK=udp VERBLINE_PCAP="$work/deadline.pcap" \
+  "$build/tests/bin/api_test" --gtest_filter='Deadlines.AReceive*' >/dev/null
+chmod a+r "$work"/{run,deadline}.pcap
 cp "$tests_dir/../src/tools/share/verbline.lua" "$work/"
 # Wireshark runs no Lua as root.
-HOME=$work "${unprivileged[@]}" tshark -X lua_script:"$work/verbline.lua" -r "$work/run.pcap" \
-  -T fields -E separator='|' -e _ws.col.Info -e infiniband.reth.dmalen -e _ws.expert.message >"$work/decoded"
+for capture in "$work"/{run,deadline}.pcap; do
+  HOME=$work "${unprivileged[@]}" tshark -X lua_script:"$work/verbline.lua" -r "$capture" \
+    -T fields -E separator='|' -e _ws.col.Info -e infiniband.reth.dmalen -e _ws.expert.message
+done >"$work/decoded"
 decoded() { check "the dissector shows $1" grep -qE "$2" "$work/decoded"; }
 decoded "the offer" '^Offer accepted version=1'
 decoded "the packet inside a frame" '^Data seq=[0-9]+ RC RDMA Write First.*\|16384\|'
 decoded "selective acknowledgements" '^Ack delivered=[0-9]+ \+[0-9]+ beyond a gap'
+decoded "a deadline write" '^Data seq=[0-9]+ Deadline write number=1 length=40\|'
 check "the dissector has no complaint" exits_with 1 "" grep -E '\|[^|]+$' "$work/decoded"
 finish
