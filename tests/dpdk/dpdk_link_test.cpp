@@ -167,9 +167,11 @@ TEST(DpdkDeathTest, TakesAFreePortOfAProgramThatStartedTheEalItself) {
     void* const eal = dlopen("librte_eal.so", RTLD_NOW);
     const auto initialise = reinterpret_cast<int (*)(int, char**)>(dlsym(eal, "rte_eal_init"));
     initialise(static_cast<int>(words.size()), pointers_to(words).data());
-    const auto link = open_dpdk_link({.addresses = host(1, "").addresses});
+    const DpdkConfig any_port{.addresses = host(1, "").addresses};
+    auto link = open_dpdk_link(any_port);
     std::fputs(refusal_of([] { open_dpdk_link(host(2, "net_null0")); }).c_str(), stderr);
-    _exit(link->carrier() ? 0 : 1);
+    const bool was_up = std::exchange(link, nullptr)->carrier();
+    _exit(was_up && mentions(refusal_of([&] { open_dpdk_link(any_port); }), "closed") ? 0 : 1);
   };
   EXPECT_EXIT(start(), testing::ExitedWithCode(0), "net_null0 is open already");
 }

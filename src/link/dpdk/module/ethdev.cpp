@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <optional>
 #include <ranges>
+#include <thread>
 
 #include "base/failure.hpp"
 #include "link/dpdk/module/messages.hpp"
@@ -20,8 +21,11 @@ namespace {
 constexpr unsigned cache_size = 64;
 constexpr std::size_t xdp_buffer_size = 4096 - sizeof(rte_mbuf) - RTE_CACHE_LINE_SIZE;
 constexpr std::uint16_t xdp_descriptors = 2048;
+constexpr int start_retries = 20;
 
 unsigned serial_number = 0;
+// A port that has no name in the plan cannot be probed again, and the next free one is another NIC.
+bool closed_unnamed_port = false;
 
 // By this module or by the host program.
 bool is_set_up(std::uint16_t id) {
@@ -80,6 +84,16 @@ rte_mempool* make_pool(std::size_t count, std::size_t buffer_size, unsigned flag
                 1 + (count * buffer_size >> 20), Messages::take_cause(ENOMEM));
 }
 
+// Returns a negative error number, or zero.
+int start(std::uint16_t id) {
+  int error = rte_eth_dev_start(id);
+  for (int retries = 0; error == -EAGAIN && retries < start_retries; ++retries) {
+    std::this_thread::sleep_for(100ms);
+    error = rte_eth_dev_start(id);
+  }
+  return error;
+}
+
 // Under uio the interrupt is a device file, which the EAL's own thread reads too.
 bool is_eventfd(int descriptor) {
   struct stat status{};
@@ -97,7 +111,7 @@ std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
   if (plan.driver != Driver::other || !port->start_with_interrupt(plan)) {
     Messages::take_cause(0);
     int error = port->configure(plan, false);
-    if (error == 0 && plan.driver != Driver::memif) error = rte_eth_dev_start(port->id_);
+    if (error == 0 && plan.driver != Driver::memif) error = start(port->id_);
     if (error != 0) {
       throw Failure(ENODEV, "DPDK's {} port did not start ({}); {}", port->info_.driver_name,
                     Messages::take_cause(error), remedy_for(plan));
@@ -119,6 +133,7 @@ Ethdev::~Ethdev() {
   if (id_ != RTE_MAX_ETHPORTS) {
     rte_eth_dev_stop(id_);
     rte_eth_dev_close(id_);
+    closed_unnamed_port |= devices_.empty();
   }
   for (rte_device* device : std::views::reverse(devices_)) rte_dev_remove(device);
 }
@@ -136,6 +151,10 @@ std::string Ethdev::describe() const {
 }
 
 void Ethdev::probe(const PortPlan& plan) {
+  if (plan.devices.empty() && closed_unnamed_port) {
+    throw Failure(ENODEV,
+                  "the DPDK port has been closed; to open it again, name it with -a in --dpdk");
+  }
   std::optional<std::uint16_t> found = plan.devices.empty() ? find_port("") : std::nullopt;
   for (std::string device : plan.devices) {
     // A memif device is never removed, so its name cannot be used again.
@@ -170,23 +189,28 @@ void Ethdev::make_pools(const PortPlan& plan) {
   const std::size_t in_hand = backlog_size + 4 * burst_size;
   const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
 
-  // Each queue has a cache, which may hold half as much again as its size.
-  const auto for_all = [this](std::size_t count) {
-    return queue_count() * (count + 2 * cache_size);
+  const auto add = [&](std::vector<Pool>& pools, std::size_t count, std::size_t size,
+                       unsigned flags) {
+    pools.resize(queue_count());
+    // The cache may hold half as much again as its size.
+    for (Pool& pool : pools) pool.reset(make_pool(count + 2 * cache_size, size, flags, node));
   };
 
   if (plan.driver == Driver::af_xdp) {
     // The driver takes its buffers to lie end to end, as they do when each is exactly a page.
-    receive_pool_.reset(
-        make_pool(for_all(2 * in_rings + in_hand), xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD, node));
+    add(receive_pools_, 2 * in_rings + in_hand, xdp_buffer_size, RTE_MEMPOOL_F_NO_SPREAD);
   } else if (plan.driver == Driver::af_packet) {
     // Few of its large receive buffers are ever in use.
-    const std::size_t send_size = RTE_PKTMBUF_HEADROOM + ethernet::tagged_header_size + plan.mtu;
-    receive_pool_.reset(make_pool(for_all(burst_size), receive_size, 0, node));
-    send_pool_.reset(make_pool(for_all(in_hand), send_size, 0, node));
+    add(receive_pools_, burst_size, receive_size, 0);
+    add(send_pools_, in_hand, RTE_PKTMBUF_HEADROOM + ethernet::tagged_header_size + plan.mtu, 0);
   } else {
-    receive_pool_.reset(make_pool(for_all(in_rings + in_hand), receive_size, 0, node));
+    add(receive_pools_, in_rings + in_hand, receive_size, 0);
   }
+}
+
+bool Ethdev::switch_interrupt(std::uint16_t queue, bool on) {
+  const std::lock_guard lock(interrupt_mutex_);
+  return (on ? rte_eth_dev_rx_intr_enable : rte_eth_dev_rx_intr_disable)(id_, queue) == 0;
 }
 
 // Returns a negative error number, or zero.
@@ -215,14 +239,14 @@ int Ethdev::configure(const PortPlan& plan, bool with_interrupt) {
     error = rte_eth_tx_queue_setup(id_, queue, send_descriptors_, node, nullptr);
     if (error != 0) break;
     error = rte_eth_rx_queue_setup(id_, queue, receive_descriptors_, node, nullptr,
-                                   receive_pool_.get());
+                                   receive_pools_[queue].get());
   }
   return error;
 }
 
 // No capability bit says whether a port has receive interrupts, so try. False if it did not start.
 bool Ethdev::start_with_interrupt(const PortPlan& plan) {
-  if (configure(plan, true) != 0 || rte_eth_dev_start(id_) != 0) return false;
+  if (configure(plan, true) != 0 || start(id_) != 0) return false;
   for (std::uint16_t queue = 0; queue < queue_count(); ++queue) {
     if (rte_eth_dev_rx_intr_enable(id_, queue) != 0) continue;
     rte_eth_dev_rx_intr_disable(id_, queue);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,11 @@ class Ethdev {
 
   std::uint16_t id() const { return id_; }
   const ethernet::PortProperties& properties() const { return properties_; }
-  rte_mempool* send_pool() const { return send_pool_ ? send_pool_.get() : receive_pool_.get(); }
+  rte_mempool* send_pool(std::uint16_t queue) const {
+    return (send_pools_.empty() ? receive_pools_ : send_pools_)[queue].get();
+  }
+  // Drivers keep one mask for all the queues of a port. False if it fails.
+  bool switch_interrupt(std::uint16_t queue, bool on);
   std::uint16_t queue_count() const { return static_cast<std::uint16_t>(interrupts_.size()); }
   // The eventfd of a queue's receive interrupt, or -1.
   int interrupt(std::uint16_t queue) const { return interrupts_[queue]; }
@@ -54,8 +59,10 @@ class Ethdev {
   rte_eth_dev_info info_{};
   std::uint16_t receive_descriptors_ = 0;
   std::uint16_t send_descriptors_ = 0;
-  Pool receive_pool_;
-  Pool send_pool_;
+  // One for each queue: a thread that is pre-empted inside a pool makes its other users spin.
+  std::vector<Pool> receive_pools_;
+  std::vector<Pool> send_pools_;
+  std::mutex interrupt_mutex_;
   ethernet::PortProperties properties_;
   std::vector<int> interrupts_;
 };

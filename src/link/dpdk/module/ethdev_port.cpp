@@ -54,7 +54,7 @@ EthdevPort::EthdevPort(std::shared_ptr<PortParts> parts, std::uint16_t queue)
       interrupt_(parts_->device->interrupt(queue)),
       owner_(getpid()),
       id_(parts_->device->id()),
-      send_pool_(parts_->device->send_pool()),
+      send_pool_(parts_->device->send_pool(queue)),
       send_cache_(rte_mempool_default_cache(send_pool_, queue)) {}
 
 EthdevPort::~EthdevPort() {
@@ -123,7 +123,7 @@ void EthdevPort::update_interrupt(Instant now) {
   if (received_count_ == 0 && std::exchange(interrupt_wanted_, false)) {
     const bool fired = take_interrupt();
     if (interrupt_armed_ && !fired) return;
-    interrupt_armed_ = rte_eth_dev_rx_intr_enable(id_, queue_) == 0;
+    interrupt_armed_ = parts_->device->switch_interrupt(queue_, true);
     // A frame that came just before raises none.
     received_count_ = poll_queue();
   }
@@ -131,7 +131,7 @@ void EthdevPort::update_interrupt(Instant now) {
   last_frame_ = now;
   if (!std::exchange(interrupt_armed_, false)) return;
   interrupt_works_ |= take_interrupt();
-  rte_eth_dev_rx_intr_disable(id_, queue_);
+  parts_->device->switch_interrupt(queue_, false);
 }
 
 bool EthdevPort::take_interrupt() const {
@@ -172,16 +172,24 @@ bool EthdevPort::flush(Instant now) {
   return true;
 }
 
+// Some NICs want the checksum field in a form of their own. The call stops at a frame it refuses.
+void EthdevPort::prepare_backlog() {
+  for (std::size_t at = 0; at < backlog_count_;) {
+    at += rte_eth_tx_prepare(id_, queue_, &backlog_[at],
+                             static_cast<std::uint16_t>(backlog_count_ - at));
+    if (at == backlog_count_) return;
+    rte_pktmbuf_free(backlog_[at]);
+    std::copy_n(backlog_.data() + at + 1, --backlog_count_ - at, backlog_.data() + at);
+    ++drops_.send_overflow;
+  }
+}
+
 // Returns whether the backlog is gone.
 bool EthdevPort::transmit() {
   if (memif_ && !memif_->enter_patiently()) return false;
   const DriverScope scope(queue_);
+  if (std::exchange(needs_preparing_, false)) prepare_backlog();
   const auto count = static_cast<std::uint16_t>(backlog_count_);
-  // Some NICs want the checksum field in a form of their own.
-  // The call stops at a frame that it refuses, and those behind that one still need it.
-  for (std::size_t at = std::exchange(needs_preparing_, false) ? 0 : count; at < count; ++at) {
-    at += rte_eth_tx_prepare(id_, queue_, &backlog_[at], static_cast<std::uint16_t>(count - at));
-  }
   const std::size_t sent = rte_eth_tx_burst(id_, queue_, backlog_.data(), count);
   if (memif_) memif_->leave();
 

@@ -45,6 +45,7 @@ class EthdevPort final : public ethernet::Port {
   std::size_t poll_queue();
   void update_interrupt(Instant now);
   bool take_interrupt() const;
+  void prepare_backlog();
   bool transmit();
   void drop_backlog();
 
