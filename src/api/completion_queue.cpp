@@ -2,8 +2,8 @@
 
 #include <climits>
 
-#include "api/deadline.hpp"
 #include "api/state.hpp"
+#include "api/timeout.hpp"
 
 namespace verbline::inline v1 {
 namespace {

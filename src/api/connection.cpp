@@ -6,7 +6,7 @@
 #include <cstring>
 #include <thread>
 
-#include "api/deadline.hpp"
+#include "api/timeout.hpp"
 #include "base/descriptor.hpp"
 #include "base/thread.hpp"
 

@@ -1,7 +1,7 @@
 #include <arpa/inet.h>
 
 #include "api/connection.hpp"
-#include "api/deadline.hpp"
+#include "api/timeout.hpp"
 
 namespace verbline::inline v1 {
 namespace detail {

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "api/deadline.hpp"
+#include "api/timeout.hpp"
 #include "wire/address.hpp"
 
 namespace verbline::inline v1::detail {

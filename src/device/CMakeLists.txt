@@ -4,6 +4,7 @@ verbline_layer(device SOURCES
   host_network.cpp
   open_link.cpp
   progress.cpp
+  progress_thread.cpp
   settings.cpp
   shards.cpp
   statistics_report.cpp

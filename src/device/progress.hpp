@@ -84,6 +84,11 @@ class Progress {
   bool shares_lock_with(const Progress& other) const { return mutex_ == other.mutex_; }
 
  private:
+  // A caller that makes a longer one no longer drives.
+  static constexpr Duration longest_pause = 200us;
+  static constexpr int tick_ms = 1;
+  static constexpr Duration tick = std::chrono::milliseconds(tick_ms);
+
   struct Mutex : std::mutex {
     void lock_as_caller();
 

@@ -17,6 +17,7 @@
 #include "base/random.hpp"
 #include "base/thread.hpp"
 #include "base/time.hpp"
+#include "link/local_ipc.hpp"
 
 namespace verbline {
 namespace {
@@ -31,12 +32,6 @@ int with_address(const std::string& name, int socket, Call call) {
   const std::size_t length = name.copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
   return call(socket, reinterpret_cast<sockaddr*>(&address),
               static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
-}
-
-bool peer_is(int socket, uid_t user) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == user;
 }
 
 void limit_waits(int socket) {

@@ -8,12 +8,10 @@
 #include <array>
 #include <cstring>
 
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 namespace verbline {
 namespace {
-
-using udp::system_call;
 
 constexpr int wake_ups_per_read = 16;
 

@@ -30,6 +30,10 @@ Mapping<Layout> map_as(int memory) {
 }
 
 std::optional<ucred> peer_of(int socket);
+inline bool peer_is(int socket, uid_t user) {
+  const std::optional<ucred> peer = peer_of(socket);
+  return peer && peer->uid == user;
+}
 
 bool send_descriptor(int socket, int descriptor);
 // Empty if the next message carries none.

@@ -212,7 +212,9 @@ std::optional<SocketAddress> kernel_source_for(const SocketAddress& destination)
 
 std::unique_ptr<Backend> bind_real(Id& id, const SocketAddress& local) {
   std::call_once(per_process<Relay>().started, [] {
-    start_thread("verbline-cm", [channel = system_channel()] { relay_events(channel); }).detach();
+    start_thread("verbline-relay", [channel = system_channel()] {
+      relay_events(channel);
+    }).detach();
   });
   Twin twin = make_twin(id.ps);
   const bool usual_type = twin->qp_type == id.qp_type;

@@ -6,7 +6,7 @@
 #include <sys/ioctl.h>
 
 #include "base/clock.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 namespace verbline::verbs {
 namespace {
@@ -30,7 +30,7 @@ UnmapEvents UnmapEvents::open() {
   UnmapEvents events;
   events.descriptor_ = open_with(UFFD_FEATURE_EVENT_UNMAP | any_mapping);
   if (!events) events.descriptor_ = open_with(UFFD_FEATURE_EVENT_UNMAP);
-  if (events) udp::move_aside(events.descriptor_);
+  if (events) move_aside(events.descriptor_);
   return events;
 }
 

@@ -169,7 +169,7 @@ TEST_F(Switching, AStalledClientLosesOnlyItsOwnPacketsAndItsJob) {
 TEST_F(Switching, AClientThatScribblesOnItsMemoryHarmsNoOther) {
   SeededRandom random(2);
   for (std::uint32_t round = 0; round < 20; ++round) {
-    udp::Poller poller;
+    Poller poller;
     switching::Attachment broken(name, poller);
     switching::PacketRing& ring = broken.channel().to_switch;
     for (std::size_t i = 0; i < 4096; ++i) ring.bytes[i] = random.below(round % 2 == 0 ? 256 : 16);
@@ -226,7 +226,7 @@ TEST_F(Switching, SaysWhatIsWrong) {
 TEST_F(Switching, ServesOnlyItsUser) {
   if (geteuid() != 0) GTEST_SKIP() << "being another user needs root";
   const RunningSwitch theirs(name, nobody);
-  const Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
+  const Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
   ASSERT_EQ(switching::socket_name(name, nobody).connect(socket.get()), 0);
   send_descriptor(socket.get(), switching::make_channel_memory().get());
   pollfd waiting{socket.get(), POLLIN};

@@ -1,9 +1,6 @@
-# The Ethernet host and the module's loader need no DPDK, and are part of the link layer.
+# The module's loader needs no DPDK, and is part of the link layer.
 include(GNUInstallDirs)
 target_sources(verbline_link PRIVATE
-  ../ethernet/datagram_reader.cpp ../ethernet/discovery.cpp ../ethernet/ethernet_link.cpp
-  ../ethernet/frame.cpp ../ethernet/groups.cpp ../ethernet/icmp.cpp ../ethernet/interface.cpp
-  ../ethernet/ip.cpp ../ethernet/neighbours.cpp ../ethernet/queue_steering.cpp
   device_defaults.cpp dpdk_link.cpp kernel_interface.cpp port_plan.cpp)
 target_link_libraries(verbline_link PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -10,7 +10,7 @@
 #include "base/failure.hpp"
 #include "link/ethernet/ip.hpp"
 #include "link/shm/ring.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 #include "wire/offer.hpp"
 #include "wire/sealed.hpp"
 
@@ -120,7 +120,7 @@ class SteeredQueue final : public Port {
   std::span<const Bytes> receive(Instant now) override {
     last_now_ = now;
     if (std::uint64_t calls = 0; std::exchange(may_sleep_, false) && alarm(index_) >= 0) {
-      udp::system_call(SYS_read, alarm(index_), &calls, sizeof calls);
+      system_call(SYS_read, alarm(index_), &calls, sizeof calls);
     }
     frames_.clear();
     for (shm::RingReader& reader : readers_) {
@@ -182,7 +182,7 @@ class SteeredQueue final : public Port {
       const std::size_t to = std::countr_zero(written_);
       const std::uint64_t one = 1;
       if (alarm(to) >= 0 && writers_[to]->must_wake()) {
-        udp::system_call(SYS_write, alarm(to), &one, sizeof one);
+        system_call(SYS_write, alarm(to), &one, sizeof one);
       }
     }
   }
@@ -191,7 +191,7 @@ class SteeredQueue final : public Port {
   std::shared_ptr<Crossbar> crossbar_;
   PortProperties properties_;
   std::size_t index_;
-  udp::Poller poller_;
+  Poller poller_;
   std::vector<std::unique_ptr<shm::RingWriter>> writers_;
   std::vector<shm::RingReader> readers_;
   std::vector<Bytes> frames_;

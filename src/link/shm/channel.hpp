@@ -6,7 +6,7 @@
 
 #include "link/packet.hpp"
 #include "link/shm/ring.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 // A channel carries packets one way, from one address to one block of queue pair numbers on
 // another. The sender makes the memory, connects to the socket named for the receiver, and passes
@@ -20,9 +20,9 @@ struct Channel {
 };
 
 // Holds the version of all of the above.
-inline udp::AbstractName socket_name(const Address& address, std::uint8_t block) {
-  return udp::AbstractName(
-      fmt::format("{}same-host/1/{}/{:x}", udp::name_prefix(), address.to_string(), block));
+inline AbstractName socket_name(const Address& address, std::uint8_t block) {
+  return AbstractName(
+      fmt::format("{}same-host/1/{}/{:x}", name_prefix(), address.to_string(), block));
 }
 
 // What a ring's note keeps of a route. Only a datagram's routing header shows these fields.

@@ -21,11 +21,11 @@ void Receiver::listen(const Address& local, std::uint8_t block) {
 }
 
 void Receiver::open(Listener& listener) {
-  Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
-  if (socket && udp::move_aside(socket) &&
+  Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
+  if (socket && move_aside(socket) &&
       socket_name(listener.local, listener.block).bind(socket.get()) == 0 &&
-      udp::system_call(SYS_listen, socket.get(), max_channels) == 0 &&
-      poller_.add(socket.get(), udp::Poller::Trigger::on_arrival)) {
+      system_call(SYS_listen, socket.get(), max_channels) == 0 &&
+      poller_.add(socket.get(), Poller::Trigger::on_arrival)) {
     listener.socket = std::move(socket);
   }
 }
@@ -110,9 +110,8 @@ bool Receiver::accept_all(const Listener& listener) {
     Descriptor socket(static_cast<int>(syscall(SYS_accept4, listener.socket.get(), nullptr, nullptr,
                                                int{SOCK_NONBLOCK} | int{SOCK_CLOEXEC})));
     if (!socket) return errno == EAGAIN;
-    const std::optional<ucred> peer = peer_of(socket.get());
-    if (!peer || peer->uid != geteuid() || incoming_.size() == max_channels ||
-        !udp::move_aside(socket)) {
+    if (!peer_is(socket.get(), geteuid()) || incoming_.size() == max_channels ||
+        !move_aside(socket)) {
       continue;
     }
     incoming_.reserve(max_channels);
@@ -129,7 +128,7 @@ void Receiver::serve(Incoming& incoming) {
   const int socket = incoming.socket.get();
   if (!incoming.reader) {
     char byte = 0;
-    if (udp::system_call(SYS_recvfrom, socket, &byte, 1L, MSG_PEEK, nullptr, nullptr) == -EAGAIN) {
+    if (system_call(SYS_recvfrom, socket, &byte, 1L, MSG_PEEK, nullptr, nullptr) == -EAGAIN) {
       return;
     }
     incoming.channel = map_as<Channel>(receive_descriptor(socket).get());

@@ -16,7 +16,7 @@ class Receiver {
  public:
   static constexpr std::size_t max_burst = 64;
 
-  Receiver(udp::Poller& poller, LinkCounters& counters) : poller_(poller), counters_(counters) {}
+  Receiver(Poller& poller, LinkCounters& counters) : poller_(poller), counters_(counters) {}
 
   // Lets others open channels to a block on an address. If it cannot, they use the kernel.
   void listen(const Address& local, std::uint8_t block);
@@ -52,7 +52,7 @@ class Receiver {
   void serve(Incoming& incoming);
   void read(Incoming& incoming, std::vector<InPacket>& packets, std::size_t& bytes);
 
-  udp::Poller& poller_;
+  Poller& poller_;
   LinkCounters& counters_;
   std::vector<Listener> listeners_;
   std::vector<std::unique_ptr<Incoming>> incoming_;

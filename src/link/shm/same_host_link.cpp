@@ -48,7 +48,7 @@ class SameHostLink final : public LinkWrapper {
     if (epoll_ctl(descriptor(), EPOLL_CTL_ADD, poller_.descriptor(), &event) != 0) {
       const int error = errno;
       throw Failure(error, "cannot watch a descriptor: {}; raise fs.epoll.max_user_watches",
-                    udp::error_text(error));
+                    error_text(error));
     }
     burst_.reserve(4 * Receiver::max_burst);
     properties_.name = "udp+shm";
@@ -166,7 +166,7 @@ class SameHostLink final : public LinkWrapper {
   }
 
   LinkProperties properties_ = LinkWrapper::properties();
-  udp::Poller poller_;
+  Poller poller_;
   Sender sender_;
   Receiver receiver_;
   std::vector<Address> addresses_;

@@ -91,13 +91,12 @@ void Sender::open(Way& way, std::uint8_t block, Instant now) {
   if (open_.size() == max_channels) return;
   open_.reserve(max_channels);
   crowded_.reserve(max_channels);
-  Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
-  if (!socket || !udp::move_aside(socket) ||
+  Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
+  if (!socket || !move_aside(socket) ||
       socket_name(way.destination, block).connect(socket.get()) != 0) {
     return;
   }
-  const std::optional<ucred> peer = peer_of(socket.get());
-  if (!peer || peer->uid != geteuid()) return;
+  if (!peer_is(socket.get(), geteuid())) return;
   const Descriptor memory = make_shared_memory("verbline-same-host", sizeof(Channel));
   Mapping<Channel> channel = map_as<Channel>(memory.get());
   if (!channel) return;

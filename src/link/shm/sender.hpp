@@ -29,7 +29,7 @@ class Sender {
     Instant last_moved{};
   };
 
-  Sender(udp::Poller& poller, LinkCounters& counters) : poller_(poller), counters_(counters) {}
+  Sender(Poller& poller, LinkCounters& counters) : poller_(poller), counters_(counters) {}
 
   // Looks up the host's addresses again.
   void survey_host();
@@ -50,7 +50,7 @@ class Sender {
   void open(Way& way, std::uint8_t block, Instant now);
   void close(Way& way, Instant next_attempt);
 
-  udp::Poller& poller_;
+  Poller& poller_;
   LinkCounters& counters_;
   std::vector<Address> host_addresses_;
   // By block.

@@ -20,13 +20,13 @@ bool becomes_readable(int socket) {
   timespec left{welcome_seconds};
   long result = -EINTR;
   // The system call itself counts the time down.
-  while (result == -EINTR) result = udp::system_call(SYS_ppoll, &waiting, 1L, &left, nullptr, 0L);
+  while (result == -EINTR) result = system_call(SYS_ppoll, &waiting, 1L, &left, nullptr, 0L);
   return result > 0;
 }
 
 }  // namespace
 
-Attachment::Attachment(std::string_view name, udp::Poller& poller)
+Attachment::Attachment(std::string_view name, Poller& poller)
     : name_(name),
       socket_name_(socket_name(name, geteuid())),
       poller_(poller),
@@ -44,7 +44,7 @@ Attachment::Attachment(std::string_view name, udp::Poller& poller)
   }
   if (error != 0) {
     throw Failure(error, "cannot attach to switch '{}': {}; check it, and ulimit -n", name_,
-                  udp::error_text(error));
+                  error_text(error));
   }
   if (!becomes_readable(socket_.get()) || !read_welcome(welcome_)) {
     throw Failure(ECONNREFUSED,
@@ -76,7 +76,7 @@ void Attachment::poll(std::span<const int> readable, Instant now) {
 }
 
 int Attachment::connect() {
-  Descriptor socket = udp::open_socket(AF_UNIX, SOCK_SEQPACKET);
+  Descriptor socket = open_socket(AF_UNIX, SOCK_SEQPACKET);
   if (!socket) return errno;
   if (const int error = socket_name_.connect(socket.get()); error != 0) return error;
   const auto peer = peer_of(socket.get());
@@ -88,7 +88,7 @@ int Attachment::connect() {
 
 bool Attachment::read_welcome(Welcome& welcome) const {
   const long size =
-      udp::system_call(SYS_recvfrom, socket_.get(), &welcome, sizeof welcome, 0, nullptr, nullptr);
+      system_call(SYS_recvfrom, socket_.get(), &welcome, sizeof welcome, 0, nullptr, nullptr);
   return size == sizeof welcome && welcome.address_count <= Welcome::max_addresses;
 }
 

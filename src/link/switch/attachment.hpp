@@ -12,7 +12,7 @@ namespace verbline::switching {
 class Attachment {
  public:
   // Waits for the switch's welcome. Throws Failure.
-  Attachment(std::string_view name, udp::Poller& poller);
+  Attachment(std::string_view name, Poller& poller);
 
   Channel& channel() const { return *channel_; }
   const Welcome& welcome() const { return welcome_; }
@@ -31,8 +31,8 @@ class Attachment {
   bool resume();
 
   std::string name_;
-  udp::AbstractName socket_name_;
-  udp::Poller& poller_;
+  AbstractName socket_name_;
+  Poller& poller_;
   Descriptor memory_;
   ChannelMap channel_;
   Descriptor socket_;

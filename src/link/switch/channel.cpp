@@ -14,17 +14,17 @@ Descriptor make_channel_memory() {
   if (!memory) {
     const int error = errno;
     throw Failure(error, "cannot make memory to share with the switch: {}; raise ulimit -n and -f",
-                  udp::error_text(error));
+                  error_text(error));
   }
   return memory;
 }
 
-udp::AbstractName socket_name(std::string_view name, uid_t user) {
+AbstractName socket_name(std::string_view name, uid_t user) {
   if (name.empty() || name.size() > max_name_size) {
     throw Failure(EINVAL, "a switch's name has {} characters; use 1 to {}", name.size(),
                   max_name_size);
   }
-  return udp::AbstractName(fmt::format("verbline/switch/1/{}/{}", user, name));
+  return AbstractName(fmt::format("verbline/switch/1/{}/{}", user, name));
 }
 
 }  // namespace verbline::switching

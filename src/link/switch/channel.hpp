@@ -10,7 +10,7 @@
 #include "link/ethernet/host_config.hpp"
 #include "link/local_ipc.hpp"
 #include "link/switch/packet_ring.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 // What passes between the switch and one client: a piece of shared memory, and a Unix socket.
 //
@@ -61,6 +61,6 @@ Descriptor make_channel_memory();
 inline ChannelMap map_channel(int memory) { return map_as<Channel>(memory); }
 
 // Holds the version of all of the above. Throws Failure on a name that cannot be one.
-udp::AbstractName socket_name(std::string_view name, uid_t user);
+AbstractName socket_name(std::string_view name, uid_t user);
 
 }  // namespace verbline::switching

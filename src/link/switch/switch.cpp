@@ -36,7 +36,7 @@ Welcome welcome_to(const Link& link, const std::vector<InterfaceAddress>& addres
 }  // namespace
 
 Switch::Switch(std::string_view name, uid_t user)
-    : user_(user), listener_(udp::open_socket(AF_UNIX, SOCK_SEQPACKET)) {
+    : user_(user), listener_(open_socket(AF_UNIX, SOCK_SEQPACKET)) {
   if (user != geteuid() && geteuid() != 0) {
     throw Failure(EPERM, "only root may run a switch for another user; leave --user out");
   }
@@ -47,11 +47,11 @@ Switch::Switch(std::string_view name, uid_t user)
                   name);
   }
   if (error == 0 && (listen(listener_.get(), SOMAXCONN) != 0 ||
-                     !poller_.add(listener_.get(), udp::Poller::Trigger::on_arrival))) {
+                     !poller_.add(listener_.get(), Poller::Trigger::on_arrival))) {
     error = errno;
   }
   if (error != 0) {
-    throw Failure(error, "cannot listen for clients: {}; raise ulimit -n", udp::error_text(error));
+    throw Failure(error, "cannot listen for clients: {}; raise ulimit -n", error_text(error));
   }
 }
 

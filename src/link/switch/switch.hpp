@@ -41,7 +41,7 @@ class Switch {
 
   uid_t user_;
   Descriptor listener_;
-  udp::Poller poller_;
+  Poller poller_;
   Link* link_ = nullptr;
   switching::Welcome welcome_;
   // Connected, but yet to send their memory.

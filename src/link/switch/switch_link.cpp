@@ -185,7 +185,7 @@ class SwitchLink final : public Link {
     attachment_.wake_switch();
   }
 
-  udp::Poller poller_;
+  Poller poller_;
   udp::Mailboxes mailboxes_{poller_};
   Attachment attachment_;
   Channel& channel_ = attachment_.channel();

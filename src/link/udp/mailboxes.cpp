@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/failure.hpp"
+#include "link/local_ipc.hpp"
 #include "wire/sealed.hpp"
 
 namespace verbline::udp {
@@ -20,12 +21,6 @@ struct Label {
   std::uint16_t source_port;
   std::uint16_t misdirected;
 };
-
-bool peer_is(int socket, uid_t user) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == user;
-}
 
 long transfer(long call, int socket, Label& label, const std::uint8_t* bytes, std::size_t size) {
   std::array pieces{iovec{&label, sizeof label}, iovec{const_cast<std::uint8_t*>(bytes), size}};

@@ -8,7 +8,7 @@
 
 #include "base/time.hpp"
 #include "link/link.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 namespace verbline::udp {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 #include "wire/icrc.hpp"
 
 namespace verbline::udp {

@@ -7,7 +7,7 @@
 #include <array>
 #include <charconv>
 
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 namespace verbline::udp {
 namespace {

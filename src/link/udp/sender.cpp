@@ -5,7 +5,7 @@
 
 #include "base/log.hpp"
 #include "link/datagram.hpp"
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 namespace verbline::udp {
 namespace {

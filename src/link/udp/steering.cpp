@@ -4,8 +4,8 @@
 #include <array>
 
 #include "link/datagram.hpp"
+#include "link/system.hpp"
 #include "link/udp/steering_program.hpp"
-#include "link/udp/system.hpp"
 
 namespace verbline::udp {
 namespace {

@@ -13,8 +13,8 @@
 
 #include "base/descriptor.hpp"
 
-// The system calls of the UDP link. The C library's wrappers for them are cancellation points.
-namespace verbline::udp {
+// The system calls of the links. The C library's wrappers for them are cancellation points.
+namespace verbline {
 
 // The call's result, or its error number negated.
 template <typename... Args>
@@ -79,4 +79,4 @@ class Poller {
   std::array<int, batch_size> readable_{};
 };
 
-}  // namespace verbline::udp
+}  // namespace verbline

@@ -1,4 +1,4 @@
-#include "link/udp/system.hpp"
+#include "link/system.hpp"
 
 #include <fcntl.h>
 #include <sys/epoll.h>
@@ -10,7 +10,7 @@
 
 #include "base/failure.hpp"
 
-namespace verbline::udp {
+namespace verbline {
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }
 
@@ -63,4 +63,4 @@ std::span<const int> Poller::readable() {
   return {readable_.data(), count};
 }
 
-}  // namespace verbline::udp
+}  // namespace verbline
