@@ -28,6 +28,7 @@ constexpr Duration shortest_nap = 20us;
 // Past this much fruitless polling, the caller offers its core to whoever it is waiting for.
 constexpr Duration patience_before_yield = 30us;
 constexpr unsigned polls_per_yield = 8;
+constexpr unsigned bursts_to_catch_up = 64;
 
 Descriptor checked(int fd, const char* what) {
   if (fd < 0) {
@@ -139,6 +140,12 @@ bool Progress::poll_is_overdue(Instant now) const {
 bool Progress::poll_engine(Instant now) {
   last_poll_ = now;
   return engine_.poll(now);
+}
+
+void Progress::catch_up() {
+  // It makes a link that has been polled for a while look at all its sources.
+  static_cast<void>(link_.deadline());
+  for (unsigned bursts = 0; bursts < bursts_to_catch_up && poll_engine(clock_.now());) ++bursts;
 }
 
 void Progress::note_call(Instant now) {

@@ -79,6 +79,8 @@ class Progress {
   void release_own_mutex() { own_mutex_.unlock(); }
   // Sends what the holder has caused, and wakes the thread if need be.
   void conclude(Purpose purpose);
+  // For the holder: runs the engine until it has read what was waiting in the link.
+  void catch_up();
   // Both engines must be locked.
   void use_lock_of(const Progress& other) { mutex_ = other.mutex_.load(); }
   bool shares_lock_with(const Progress& other) const { return mutex_ == other.mutex_; }

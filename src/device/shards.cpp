@@ -110,6 +110,7 @@ void Shards::visit_queue_pair(std::uint32_t qpn, const std::function<void(QueueP
     if (!held) lock.emplace(shard->progress);
     QueuePair* const found = shard->engine.find_queue_pair(qpn);
     if (found == nullptr) continue;
+    if (shard != all_.front()) shard->progress.catch_up();
     visit(*found);
     // The first engine may be in the middle of a poll, and acts on it by itself.
     if (held && shard != all_.front()) shard->progress.conclude(Progress::Purpose::setup);

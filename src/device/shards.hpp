@@ -81,6 +81,7 @@ class Shards {
   Statistics statistics() const;
 
   // For a holder of a Lock, or of the first engine's. Does nothing if there is no such queue pair.
+  // Another engine first reads its link, so that no connection message overtakes its packets.
   void visit_queue_pair(std::uint32_t qpn, const std::function<void(QueuePair&)>& visit);
 
  private:

@@ -99,6 +99,8 @@ void SoftBackend::on_event(rdma_cm_event_type type, int status, const cm::Messag
       terms_.mtu = static_cast<std::uint8_t>(std::min<std::uint32_t>(terms_.mtu, cause->queue_key));
     }
   }
+  // The completions of the peer's last packets come first, whichever engine has them.
+  if (type == RDMA_CM_EVENT_DISCONNECTED) visit_queue_pair([](const QueuePair&) {});
   std::unique_ptr<Event> event = std::move(reserved_events_[events_used_++]);
   event->event = type;
   event->status = status;

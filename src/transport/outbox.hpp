@@ -20,7 +20,12 @@ class Outbox {
   std::span<OutPacket> packets() { return {packets_.data(), size_}; }
   std::size_t size() const { return size_; }
   // Small control packets may still be added when there is no room for data.
-  std::size_t data_room() const { return full() ? 0 : data_limit_ - std::min(data_limit_, size_); }
+  // The last packet may have any number of pieces, and the others one.
+  std::size_t data_room() const {
+    if (full()) return 0;
+    return std::min(data_limit_ - std::min(data_limit_, size_),
+                    pieces_.size() - max_segments - pieces_used_ + 1);
+  }
   bool full() const { return size_ == capacity || pieces_used_ + max_segments > pieces_.size(); }
 
   void restart(std::size_t link_room) {

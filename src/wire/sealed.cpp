@@ -83,6 +83,7 @@ void SealedControl::write(std::uint8_t* to) const {
 }
 
 std::uint8_t steering_block_of(Bytes packet) {
+  constexpr std::uint16_t lookup = 0x17;
   constexpr std::uint16_t lookup_reply = 0x18;
   if (load_big_endian<std::uint32_t, 3>(&packet[qpn_block_offset]) != management_qpn ||
       packet.size() != body_at + sizeof(Mad)) {
@@ -92,6 +93,7 @@ std::uint8_t steering_block_of(Bytes packet) {
   std::ranges::copy(packet.subspan(body_at), mad.begin());
   const MadHeader header = MadHeader::read(mad);
   if (header.management_class != cm_class) return static_cast<std::uint8_t>(header.modifier >> 24);
+  if (header.attribute == lookup) return 0;
   // The top byte of the receiver's communication id, which a lookup's reply has first.
   return mad[mad_header_size + (header.attribute == lookup_reply ? 0 : 4)];
 }

@@ -104,6 +104,26 @@ TEST_F(Engines, CallsOfOneHandlerNeverOverlap) {
   EXPECT_EQ(calls, 150);
 }
 
+TEST_F(Engines, TheConnectionManagerFindsAQueuePairUpToDate) {
+  Lane lane = make_lane();
+  Device& device = soft_qp(lane.qp)->device;
+  if (soft_qp(lane.qp)->shard == &device.shards().first()) lane = make_lane();
+  connect(lane.qp, lane.qp->qp_num, path_to_self());
+  ASSERT_TRUE(copies(lane, 0, 20));
+
+  // With every engine locked, nothing else can read the packet.
+  const auto engines = device.lock();
+  memory[0] = 77;
+  ibv_sge data = segment(0, 1);
+  ASSERT_FALSE(soft_qp(lane.qp)->core->post_send({.sg_list = &data,
+                                                  .num_sge = 1,
+                                                  .opcode = IBV_WR_RDMA_WRITE,
+                                                  .wr = {.rdma = {at(1), mr->rkey}}}));
+  std::uint8_t seen = 0;
+  device.shards().visit_queue_pair(lane.qp->qp_num, [&](const QueuePair&) { seen = memory[1]; });
+  EXPECT_EQ(seen, 77);
+}
+
 // From here on the engines share locks, for the rest of the process.
 TEST_F(Engines, AQueuePairThatJoinsTwoEnginesQueuesJoinsTheirLocks) {
   const std::array lanes{make_lane(), make_lane(), make_lane()};

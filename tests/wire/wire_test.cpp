@@ -5,9 +5,11 @@
 #include <set>
 
 #include "base/random.hpp"
+#include "wire/cm_message.hpp"
 #include "wire/headers.hpp"
 #include "wire/icrc.hpp"
 #include "wire/pcap_file.hpp"
+#include "wire/sealed.hpp"
 
 namespace verbline::wire {
 namespace {
@@ -150,6 +152,20 @@ TEST(Icrc, RefusesImpossibleSizes) {
     EXPECT_FALSE(check_icrc(envelope, Buffer(size)));
     EXPECT_FALSE(check_icrc_without_id(envelope, Buffer(size)));
   }
+}
+
+TEST(Sealed, ALookupIsSteeredToNoBlockAndItsReplyToItsAsker) {
+  const auto block_of = [](std::uint16_t attribute) {
+    Mad mad;
+    mad.fill(0xee);
+    MadHeader{.management_class = cm_class, .attribute = attribute}.write(mad);
+    Buffer packet(bth_size + 8);
+    write_base({.destination_qpn = management_qpn}, mad.size(), packet.data());
+    packet.insert(packet.end(), mad.begin(), mad.end());
+    return steering_block_of(packet);
+  };
+  EXPECT_EQ(block_of(0x17), 0);
+  EXPECT_EQ(block_of(0x18), 0xee);
 }
 
 }  // namespace
