@@ -1,0 +1,7 @@
+# In this order, since the first forks and the second leaves threads behind.
+verbline_test(walk SOURCES start_test.cpp walk_test.cpp ../fuzz/allocation_faults.cpp
+              DEPENDS verbline_rdmacm LABELS core)
+
+add_test(NAME walk_engines_udp COMMAND walk_test --gtest_brief=1 --gtest_filter=Walk.*)
+set_tests_properties(walk_engines_udp PROPERTIES LABELS core TIMEOUT 300
+                     ENVIRONMENT "VERBLINE_ENGINES=3;VERBLINE_LINK=udp")
