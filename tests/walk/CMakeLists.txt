@@ -1,6 +1,9 @@
 # In this order, since the first forks and the second leaves threads behind.
-verbline_test(walk SOURCES start_test.cpp walk_test.cpp ../fuzz/allocation_faults.cpp
-              DEPENDS verbline_rdmacm LABELS core)
+verbline_test(walk SOURCES start_test.cpp walk_test.cpp visible_close.cpp
+              ../fuzz/allocation_faults.cpp DEPENDS verbline_rdmacm LABELS core)
+if(VERBLINE_SANITIZE MATCHES thread)
+  target_link_options(walk_test PRIVATE LINKER:--wrap=syscall)
+endif()
 
 add_test(NAME walk_engines_udp COMMAND walk_test --gtest_brief=1 --gtest_filter=Walk.*)
 set_tests_properties(walk_engines_udp PROPERTIES LABELS core TIMEOUT 300
