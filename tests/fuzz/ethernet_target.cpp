@@ -7,6 +7,7 @@
 #include "fuzz/target.hpp"
 #include "link/ethernet/ethernet_link.hpp"
 #include "link/ethernet/ip.hpp"
+#include "link/ethernet/queue_steering.hpp"
 #include "wire/icrc.hpp"
 
 namespace verbline::fuzz {
@@ -71,12 +72,19 @@ struct Station {
     HostConfig config{.addresses = {{address_of(host, false), 24}, {address_of(host, true), 61}},
                       .vlan = static_cast<std::uint16_t>(options & 4)};
     if ((options & 8) != 0) config.gateways = {address_of(3 - host, false), address_of(9, true)};
-    link = open_ethernet_link("fuzz", std::move(made), std::move(config));
+    std::vector<std::unique_ptr<ethernet::Port>> queues;
+    queues.push_back(std::move(made));
+    // Seldom, since it is slow to set up.
+    if (options >> 4 == 15) queues.push_back(std::make_unique<test::FakePort>(port->properties()));
+    queues = ethernet::steer_among(std::move(queues));
+    link = open_ethernet_link("fuzz", std::move(queues[0]), config);
+    if (queues.size() > 1) second_engine = open_ethernet_link("fuzz", std::move(queues[1]), config);
   }
 
   std::uint8_t number;
   test::FakePort* port;
   std::unique_ptr<Link> link;
+  std::unique_ptr<Link> second_engine;
 };
 
 class Segment {
@@ -90,7 +98,7 @@ class Segment {
     try {
       act(action / 2, station, stations_[1 - action % 2]);
     } catch (const std::bad_alloc&) {
-      // The engine's part; the link must only stay usable.
+      return;  // The engine's part; the link must only stay usable.
     } catch (const Failure&) {
       require(action / 2 == 4, "only set-up is refused");
     }
@@ -196,6 +204,7 @@ class Segment {
   }
 
   std::size_t receive(Station& station) {
+    if (station.second_engine) station.second_engine->receive(now_);
     const auto burst = exposed([&] { return station.link->receive(now_); });
     for (const InPacket& packet : burst) {
       require(copy_of(packet.bytes).size() >= wire::bth_size, "a packet has a base header");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fuzz/target.hpp"
+#include "handler/handler.hpp"
 #include "transport/rig.hpp"
 
 namespace verbline::fuzz {
@@ -10,24 +11,36 @@ namespace verbline::fuzz {
 // Each is a heap block of its own, freed with its key, so AddressSanitizer guards its ends.
 class GuardedMemory {
  public:
-  enum Area : std::uint8_t { open, read_only, write_only, windowed, foreign, sealed, area_count };
+  enum Area : std::uint8_t {
+    open,
+    read_only,
+    write_only,
+    windowed,
+    foreign,
+    sealed,
+    handled,
+    area_count
+  };
 
   static constexpr std::uint8_t secret = 0xe7;
   static constexpr std::size_t area_size = 1536;
-  // Windows are only ever bound to this part of the windowed area.
+  // Of the windowed and the handled area, only this part is ever granted.
   static constexpr std::size_t window_start = 512;
   static constexpr std::size_t window_size = 512;
 
   struct Region {
     std::vector<std::uint8_t> bytes;
     std::uint32_t key = 0;
+    std::unique_ptr<Handler> handler;
   };
 
-  explicit GuardedMemory(test::Host& host) : table_(host.engine.memory()) {
+  GuardedMemory(test::Host& host, std::uint32_t delivery)
+      : table_(host.engine.memory()), delivery_(delivery) {
     for (int area = 0; area < area_count; ++area) add(static_cast<Area>(area));
     window_.rkey = table_.add_window(test::Host::domain, IBV_MW_TYPE_2);
   }
 
+  static bool is_partial(Area area) { return area == windowed || area == handled; }
   static std::uint64_t iova_of(Area area) { return std::uint64_t{area + 1U} << 32; }
   static std::size_t size_of(Area area) { return area == open ? 8 * area_size : area_size; }
   // Stale while the area is not registered.
@@ -48,11 +61,11 @@ class GuardedMemory {
   }
 
   void check() const {
-    for (const Area area : {read_only, windowed, foreign, sealed}) {
+    for (const Area area : {read_only, windowed, foreign, sealed, handled}) {
       const std::vector<std::uint8_t>& bytes = regions_[area].bytes;
       if (bytes.empty()) continue;
       std::vector<std::uint8_t> expected = filling_of(area);
-      if (area == windowed) std::copy_n(&bytes[window_start], window_size, &expected[window_start]);
+      if (is_partial(area)) std::copy_n(&bytes[window_start], window_size, &expected[window_start]);
       require(bytes == expected, "no byte is written outside a grant");
     }
   }
@@ -67,25 +80,41 @@ class GuardedMemory {
  private:
   static std::vector<std::uint8_t> filling_of(Area area) {
     std::vector<std::uint8_t> bytes(size_of(area), area <= read_only ? 1 : secret);
-    if (area == windowed) std::fill_n(&bytes[window_start], window_size, 1);
+    if (is_partial(area)) std::fill_n(&bytes[window_start], window_size, 1);
     return bytes;
   }
 
+  static int allow_the_middle(const verblinedv_access* access, void* /*context*/) {
+    if (access->offset < window_start ||
+        access->offset + access->length > window_start + window_size) {
+      return VERBLINEDV_REFUSE;
+    }
+    return access->reply != nullptr && access->length > 256 ? VERBLINEDV_HANDLED
+                                                            : VERBLINEDV_PROCEED;
+  }
+
   void add(Area area) {
+    constexpr unsigned remote = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     static constexpr std::array<unsigned, area_count> access{
         test::all_access,
         IBV_ACCESS_REMOTE_READ,
         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND,
         test::all_access,
-        0};
+        0,
+        IBV_ACCESS_LOCAL_WRITE | remote};
     Region& region = regions_[area];
     region.bytes = filling_of(area);
     region.key = table_.add_region({test::Host::domain + (area == foreign ? 1 : 0), access[area],
                                     region.bytes.data(), iova_of(area), region.bytes.size()});
+    if (area != handled) return;
+    region.handler = std::make_unique<Handler>(
+        verblinedv_handler{allow_the_middle, nullptr, nullptr, remote, delivery_});
+    table_.set_handler(region.key, region.handler.get(), remote);
   }
 
   MemoryTable& table_;
+  std::uint32_t delivery_;
   std::array<Region, area_count> regions_;
   ibv_mw window_{};
 };

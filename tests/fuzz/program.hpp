@@ -13,7 +13,7 @@ class Program {
   static constexpr std::uint32_t queue_key = 0x1111;
 
   Program(test::Host& on, Input& input, ibv_qp_type type, bool shares_receives)
-      : host(on), memory(on), input_(input) {
+      : host(on), memory(on, input.below(3)), input_(input) {
     QueuePairConfig config = host.config(type);
     config.capacity = {32, 16, 3, 3, 64};
     config.signal_all = true;
@@ -120,9 +120,9 @@ class Program {
 
  private:
   std::uint64_t offset_in(Area area, std::uint32_t length) {
-    const bool windowed = area == Area::windowed;
-    const std::uint64_t start = windowed ? GuardedMemory::window_start : 0;
-    const std::uint64_t size = windowed ? GuardedMemory::window_size : GuardedMemory::size_of(area);
+    const bool partial = GuardedMemory::is_partial(area);
+    const std::uint64_t start = partial ? GuardedMemory::window_start : 0;
+    const std::uint64_t size = partial ? GuardedMemory::window_size : GuardedMemory::size_of(area);
     const std::uint64_t offset = input_.flag() ? start + size - length : start;
     return input_.rarely() ? offset + input_.number<std::int8_t>() : offset;
   }
@@ -137,6 +137,7 @@ class Program {
     }
     const std::uint64_t address = GuardedMemory::iova_of(area) + offset_in(area, length);
     const std::uint32_t key = memory.key_of(area);
+    if (!input_.flag()) return {{address, length, key}};
     const std::uint32_t cut = input_.flag() ? length / 3 : length;
     return {{address, cut, key}, {address + cut, length - cut, key}};
   }

@@ -60,7 +60,9 @@ class Connection {
       case 10: forge(side); break;
       case 11: forge_offer(side); break;
       case 12: losses_[side] = input_.number<std::uint16_t>(); break;
-      case 13: program.memory.toggle(static_cast<Program::Area>(input_.below(6))); break;
+      case 13:
+        program.memory.toggle(static_cast<Program::Area>(input_.below(GuardedMemory::area_count)));
+        break;
       case 14: change_state(program, programs_[1 - side]); break;
       default: AllocationFaults::plan(input_.below(8), 1 + input_.below(8));
     }
