@@ -5,3 +5,10 @@ verbline_test(transport
   DEPENDS verbline_device LABELS core)
 verbline_test(property SOURCES property_test.cpp rig.cpp DEPENDS verbline_engine LABELS core)
 target_compile_options(property_test PRIVATE -O1)
+
+# For plant-bugs, which writes a changed copy of one source. Its code takes the library's place.
+file(TOUCH ${CMAKE_CURRENT_BINARY_DIR}/planted.cpp)
+add_executable(planted_test EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/planted.cpp
+                                             $<TARGET_OBJECTS:property_test>)
+target_compile_options(planted_test PRIVATE -w)
+target_link_libraries(planted_test PRIVATE verbline_engine GTest::gtest_main)
