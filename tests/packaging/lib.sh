@@ -21,7 +21,8 @@ alone=(unshare --mount sh -c 'mount -t tmpfs none "$0" && mount -t tmpfs none "$
 check_installed() {
   local user=("${alone[@]}" "${unprivileged[@]}")
   check "an outside program" prints "Hello over RDMA" on a "${user[@]}" "$2/hello"
-  check "an outside C program" prints "verbline0 is on the udp link" on a "${user[@]}" "$2/plain_verbs"
+  check "an outside C program" prints "verbline0 is on the udp[+]shm link" \
+    on a "${user[@]}" "$2/plain_verbs"
   check "verbline perf" prints "every byte is right" \
     on a "${user[@]}" "$1/bin/verbline" perf write-bw --local -n 100 --verify
   server_prefix=("${user[@]}" "$1/bin/verbline" run --)
