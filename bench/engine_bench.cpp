@@ -57,7 +57,8 @@ class MemoryLink final : public Link {
   }
 
  private:
-  LinkProperties properties_{.name = "memory", .receive_window_bytes = 1 << 20, .batch_bytes = 64 << 10};
+  LinkProperties properties_{
+      .name = "memory", .receive_window_bytes = 1 << 20, .batch_bytes = 64 << 10};
   LinkCounters counters_;
   LocalMailboxes mailboxes_;
   MemoryLink* peer_ = nullptr;

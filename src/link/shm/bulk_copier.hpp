@@ -15,9 +15,9 @@
 
 namespace verbline::shm {
 
-// Copies large payloads into a ring. Where the two cores share a cache, ordinary stores are twice as
-// fast as those that bypass it; where they do not, it is the other way round. Processes move between
-// cores, so it keeps timing both.
+// Copies large payloads into a ring. Where the two cores share a cache, ordinary stores are twice
+// as fast as those that bypass it; where they do not, it is the other way round. Processes move
+// between cores, so it keeps timing both.
 class BulkCopier {
  public:
   static constexpr std::size_t least_size = 16 << 10;

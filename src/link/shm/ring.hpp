@@ -58,7 +58,8 @@ class RingWriter {
     data_starts_[position_ % Ring::slot_count] = data_end_;
     if (size <= sizeof slot().bytes) return slot().bytes.data();
     const auto skip = static_cast<std::uint32_t>(-aligned % cache_line);
-    const std::uint32_t span = (skip + size_ + cache_line - 1) / cache_line * cache_line;
+    const auto span =
+        static_cast<std::uint32_t>((skip + size + cache_line - 1) / cache_line * cache_line);
     const std::uint32_t left = Ring::data_size - data_end_ % Ring::data_size;
     if (span > left) data_end_ += left;
     offset_ = data_end_ % Ring::data_size + skip;
