@@ -131,8 +131,10 @@ case_mtu_lowered() {
 # The router says so, with "fragmentation needed".
 case_path_mtu_too_small() {
   flow
-  on leaf1 ip link set to-a mtu 1500
+  # On a route, since an interface's MTU would also drop the server's packets, in silence.
+  on leaf1 ip route add "$address_a/32" dev to-a mtu lock 1500
   gives_up client "exceed the network's MTU"
+  on leaf1 ip route del "$address_a/32"
 }
 
 # Small packets still pass, so the peer is known to be alive.

@@ -13,6 +13,9 @@ af_packet=--vdev=net_af_packet,iface=eth
 crowd() {
   local ucmatose=(ucmatose -c 6 -C 40 -S 9000 -p $((next_port++)))
   on a "$verbline" run --log info $2 -- "${ucmatose[@]}" -b "$1" &
+  # A client that arrives as the server begins to listen would make only some of its connections.
+  wait_until on a grep -q '@verbline.*stat' /proc/net/unix
+  sleep 0.5
   wait_until on "$client_host" "$verbline" run $3 -- "${ucmatose[@]}" -s "$1" && wait $!
 }
 
