@@ -28,7 +28,7 @@ tap e1000e fd00::1/64 nodad
 # only the progress thread is left to notice.
 write_bw=(ib_write_bw -F -n 50 -b -u 20 -p 20001)
 send_bw=(ib_send_bw -F -n 50 -b -u 20 -e -p 20002)
-has_carrier() { on a ip link show "$1" | grep -q 'state UP'; }
+has_carrier() { [[ $(on a ip link show "$1") == *'state UP'* ]]; }
 
 # serve TAP ADDRESS COMMAND...: perftest refuses a port that is down, as a tap is until QEMU starts.
 serve() {

@@ -125,7 +125,7 @@ case_mtu_lowered() {
   on b ip link set eth mtu 1500
   on a ip link set eth mtu 1500
   recovers_after true
-  cat "$work"/{client,server}.log | grep -q "exceed the network's MTU"
+  grep -q "exceed the network's MTU" "$work"/{client,server}.log
 }
 
 # The router says so, with "fragmentation needed".
@@ -142,7 +142,7 @@ case_path_mtu_black_hole() {
   flow
   on leaf1 nft add rule ip faults severed meta length gt 1500 drop
   ends_with client "$failed"
-  cat "$work"/{client,server}.log | grep -q 'that the path carries packets of path_mtu'
+  grep -q 'that the path carries packets of path_mtu' "$work"/{client,server}.log
 }
 
 case_firewall_on_the_way() {

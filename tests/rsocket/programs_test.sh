@@ -40,7 +40,7 @@ ping_datagrams() {
 }
 check "udpong" prints '^custom +1000 +200 ' ping_datagrams
 
-rspreload=$(compgen -G '/usr/lib/*/rsocket/librspreload.so' | head -1) || skip "librspreload is not installed"
+rspreload=$(compgen -G '/usr/lib/*/rsocket/librspreload.so' | sed -n 1p) || skip "librspreload is not installed"
 server_prefix=(env "LD_PRELOAD=$rspreload" "$verbline" run --)
 client_prefix=("${server_prefix[@]}")
 tcp_segments() { on a cat /proc/net/snmp | awk '$1 == "Tcp:" && $11 ~ /^[0-9]/ { print $11 }'; }

@@ -50,7 +50,7 @@ sockets() { on b grep -o 'verbline/stat/.*' /proc/net/unix; }
 bytes_answered() {
   on b "$@" /usr/bin/python3 -c "
 import socket, sys
-asker = socket.socket(socket.AF_UNIX); asker.connect('\0' + sys.argv[1]); print(len(asker.recv(1)))" "$(sockets | head -1)"
+asker = socket.socket(socket.AF_UNIX); asker.connect('\0' + sys.argv[1]); print(len(asker.recv(1)))" "$(sockets | sed -n 1p)"
 }
 check "the socket answers its user" prints '^1$' bytes_answered "${unprivileged[@]}"
 check "and no other" prints '^0$' bytes_answered "${stranger[@]}"

@@ -25,7 +25,7 @@ _verbline() {
       _verbline_inner_command $((i + 1))
       return
     fi
-    if _verbline_commands_in "$help" | grep -qxF -- "$word"; then
+    if grep -qxF -- "$word" <<<"$(_verbline_commands_in "$help")"; then
       chosen+=("$word")
       help=$("$program" "${chosen[@]}" --help 2>/dev/null)
     fi
