@@ -28,6 +28,8 @@ constexpr Duration shortest_nap = 20us;
 // Past this much fruitless polling, the caller offers its core to whoever it is waiting for.
 constexpr Duration patience_before_yield = 30us;
 constexpr unsigned polls_per_yield = 8;
+constexpr Duration longest_gap_in_request = 50us;
+constexpr Duration longest_answer = 1ms;
 constexpr unsigned bursts_to_catch_up = 64;
 
 Descriptor checked(int fd, const char* what) {
@@ -125,10 +127,26 @@ Progress::Purpose Progress::poll(const CompletionQueue& completions) {
     take_from_thread(now);
   }
   if ((completions.empty() || poll_is_overdue(now)) && poll_engine(now)) note_work();
-  if (!completions.empty()) return Purpose::poll_found;
+  if (!completions.empty()) {
+    if (departures_expected_ > 0 && engine_.unfinished_request() == now) finish_answer(now);
+    return Purpose::poll_found;
+  }
   const bool idle =
       now - last_work_ > patience_before_yield && ++idle_polls_ % polls_per_yield == 0;
   return idle ? Purpose::poll_idle : Purpose::poll_empty;
+}
+
+// The completion came with the start of the peer's answer, which the caller will spin for. The
+// thread would first have to win a core from it.
+void Progress::finish_answer(Instant start) {
+  for (Instant now = clock_.now(); engine_.unfinished_request() == start; now = clock_.now()) {
+    if (!request_is_arriving(now) || now - start > longest_answer || has_waiting_callers()) break;
+    if (poll_engine(now)) note_work();
+  }
+}
+
+bool Progress::request_is_arriving(Instant now) const {
+  return engine_.unfinished_request() != never && now - last_work_ < longest_gap_in_request;
 }
 
 // A caller that drives but always finds its completions at once, as a datagram sender does, must
@@ -201,7 +219,9 @@ void Progress::conclude(Purpose purpose) {
   if (purpose == Purpose::poll_found && departures_expected_ > 0) {
     if (--departures_expected_ == 0) departures_ended_ = engine_.now();
     // If the peer's answer came with the completion, the caller has nothing to spin for.
-    if (engine_.last_request() < last_poll_) give_to_thread();
+    const bool answered =
+        engine_.last_request() >= last_poll_ && engine_.unfinished_request() == never;
+    if (!answered) give_to_thread();
   }
   if (purpose == Purpose::block) give_to_thread();
   if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed) &&

@@ -101,6 +101,11 @@ class Progress {
   void acquire();
   void release() { mutex_.load(std::memory_order_relaxed)->unlock(); }
   Purpose poll(const CompletionQueue& completions);
+  void finish_answer(Instant start);
+  bool request_is_arriving(Instant now) const;
+  bool has_waiting_callers() const {
+    return mutex_.load()->waiting_callers.load(std::memory_order_relaxed) > 0;
+  }
   void finish(Purpose purpose);
   void after_post();
   void note_work();

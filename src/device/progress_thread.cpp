@@ -63,7 +63,7 @@ void Progress::run() {
     const int timeout_ms = caller_is_driving(now) ? standby_ms(now) : work();
     if (timeout_ms != no_wait) {
       wait(timeout_ms);
-    } else if (mutex_.load()->waiting_callers.load(std::memory_order_relaxed) > 0) {
+    } else if (has_waiting_callers()) {
       // The mutex is not fair, and would come straight back to us.
       sched_yield();
     }
@@ -101,7 +101,7 @@ int Progress::work_locked() {
   if (worked) last_work_ = now;
   if (worked && abandoned) on_caller_left(now);
   const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;
-  if (options_.busy) return no_wait;
+  if (options_.busy || request_is_arriving(now)) return no_wait;
   if (dormant && (worked || now - last_work_ < spin_after_work)) return no_wait;
 
   const Instant look = next_look(now);

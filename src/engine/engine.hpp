@@ -31,6 +31,7 @@ class Engine {
   Statistics statistics() const;
   Instant now() const { return environment_.now; }
   Instant last_request() const { return environment_.last_request; }
+  Instant unfinished_request() const { return environment_.unfinished_request; }
 
   QueuePair& create_queue_pair(const QueuePairConfig& config);
   // `source` is the address that ah_attr.grh.sgid_index stands for, if the mask has IBV_QP_AV.

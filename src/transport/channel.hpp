@@ -15,7 +15,7 @@ namespace verbline {
 
 enum class AckNeed : std::uint8_t {
   none,
-  // A short message has arrived whole; its acknowledgement can wait for a reply to ride on.
+  // A message has arrived whole; its acknowledgement can wait for a reply to ride on.
   soon,
   now,
 };
@@ -79,12 +79,13 @@ class Channel {
   virtual void on_timeout() = 0;
 
  protected:
-  // Messages of more packets than this are acknowledged at once.
-  static constexpr std::uint32_t max_held_packets = 4;
+  // The acknowledgement of more messages than this does not wait for a reply.
+  static constexpr std::uint32_t max_held_messages = 4;
 
   // Hands a packet of the right service to the half that it is for.
   void deliver(const wire::Packet& packet) {
-    const bool is_request = packet.headers.info().is_request();
+    const wire::OpcodeInfo info = packet.headers.info();
+    const bool is_request = info.is_request();
     const ibv_qp_type refusing_type = is_request ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV;
     if (wire::service_of(packet.headers.opcode) != endpoint_.service ||
         endpoint_.config.type == refusing_type) {
@@ -92,7 +93,10 @@ class Channel {
     }
     endpoint_.counters.bytes_received += packet.payload.size();
     if (is_request) {
-      endpoint_.environment.last_request = endpoint_.now();
+      Environment& environment = endpoint_.environment;
+      environment.last_request = environment.now;
+      if (info.is(wire::starts_message)) environment.unfinished_request = environment.now;
+      if (info.is(wire::ends_message)) environment.unfinished_request = never;
       endpoint_.on_request();
       responder_.on_request(packet);
     } else {

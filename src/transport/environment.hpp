@@ -70,6 +70,8 @@ struct Environment {
   IntrusiveList<QueuePair> acks_due{};
   // When a queue pair last got a request packet.
   Instant last_request{};
+  // When the latest request message began, if more of it is to come.
+  Instant unfinished_request = never;
   // What has been posted since the last burst, in bytes of window.
   std::size_t unsent_cost = 0;
 };

@@ -105,12 +105,12 @@ FrameReceiver::Arrival ExtendedChannel::receive_side(const wire::Frame& frame,
 
 void ExtendedChannel::note_ack_need(const wire::Headers& headers) {
   const Duration delay = endpoint_.environment.link.host_jitter / 8;
-  const bool is_short =
-      ++unacknowledged_frames_ <= max_held_packets && headers.info().is(wire::ends_message);
+  const bool may_wait =
+      headers.info().is(wire::ends_message) && ++unacknowledged_messages_ <= max_held_messages;
   if (receiver_.has_report() || delay == Duration::zero()) {
     ack_need_ = AckNeed::now;
   } else if (headers.ack_request) {
-    ack_need_ = is_short && !ack_must_stand_alone_ ? AckNeed::soon : AckNeed::now;
+    ack_need_ = may_wait && !ack_must_stand_alone_ ? AckNeed::soon : AckNeed::now;
   } else if (unrequested_ack_due_ == never) {
     // More is coming, unless it is lost.
     unrequested_ack_due_ = endpoint_.now() + delay;
@@ -120,7 +120,7 @@ void ExtendedChannel::note_ack_need(const wire::Headers& headers) {
 void ExtendedChannel::on_ack_sent() {
   ack_need_ = AckNeed::none;
   ack_must_stand_alone_ = false;
-  unacknowledged_frames_ = 0;
+  unacknowledged_messages_ = 0;
   unrequested_ack_due_ = never;
 }
 

@@ -60,7 +60,7 @@ class ExtendedChannel final : public Channel {
   bool responded_last_ = false;
   bool side_went_last_ = false;
   bool resending_ = false;
-  std::uint32_t unacknowledged_frames_ = 0;
+  std::uint32_t unacknowledged_messages_ = 0;
   std::uint32_t echo_ = 0;
   Instant unrequested_ack_due_ = never;
   // Sent since an acknowledgement was last asked for.

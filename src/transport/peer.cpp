@@ -6,7 +6,10 @@ namespace {
 // A standard turn ends by asking for an acknowledgement, so it should not be too short.
 constexpr std::size_t least_standard_turn = 16 * 1024;
 // Enough turns in a window for every path of a fabric to get some.
-constexpr std::size_t extended_turns_per_window = 16;
+constexpr Duration::rep extended_turns_per_window = 16;
+// Where round trips are this short, the system call for each turn costs more than spraying gains.
+constexpr Duration shortest_extended_turn = 32us;
+constexpr Duration::rep least_extended_turns_per_window = 4;
 constexpr std::size_t standard_turns_per_window = 4;
 constexpr std::size_t shortcut_turns_per_window = 8;
 constexpr Duration shortcut_check_interval = 1ms;
@@ -74,7 +77,9 @@ void Peer::update_window() {
   if (has_shortcut()) {
     turn_bytes_ = window_ / shortcut_turns_per_window;
   } else if (key_.extended) {
-    turn_bytes_ = std::min(batch, window_ / extended_turns_per_window);
+    const auto turns = std::clamp(round_trip_.smoothed() / shortest_extended_turn,
+                                  least_extended_turns_per_window, extended_turns_per_window);
+    turn_bytes_ = std::min(batch, window_ / turns);
   } else {
     turn_bytes_ =
         std::min(std::max(batch, least_standard_turn), window_ / standard_turns_per_window);

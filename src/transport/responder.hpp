@@ -43,6 +43,7 @@ class Responder {
   void on_datagram(const wire::Packet& packet, const InPacket& raw);
 
   wire::Psn expected_psn() const { return expected_psn_; }
+  bool in_message() const { return executor_.in_message(); }
   bool has_response() const { return !pending_.empty() || nak_.has_value(); }
   // Empty when there is no buffer for READ data.
   std::optional<Response> take_response();

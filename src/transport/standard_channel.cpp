@@ -55,7 +55,7 @@ void StandardChannel::receive(const InPacket& raw) {
 // A request that comes again after a silence means that the requester has timed out although it
 // arrived. Our answers may be on a dead path, and a responder has no timeout of its own.
 void StandardChannel::on_request(const wire::Headers& headers) {
-  ++unacknowledged_packets_;
+  if (headers.info().is(wire::ends_message)) ++unacknowledged_messages_;
   const Instant now = endpoint_.now();
   if (now - std::exchange(last_request_, now) < endpoint_.environment.link.host_jitter) return;
   const wire::Psn expected = responder_.expected_psn();
@@ -164,7 +164,7 @@ std::size_t StandardChannel::send_responses() {
     sent += window_cost(response->size);
     more = budget.spend(response->size) && responder_.has_response();
   }
-  unacknowledged_packets_ = 0;
+  unacknowledged_messages_ = 0;
   return sent;
 }
 
@@ -178,7 +178,8 @@ void StandardChannel::send(const wire::Headers& headers, Bytes payload) {
 AckNeed StandardChannel::ack_need() const {
   if (notification_due_) return AckNeed::now;
   if (!responder_.owes_ack()) return AckNeed::none;
-  return unacknowledged_packets_ <= max_held_packets ? AckNeed::soon : AckNeed::now;
+  const bool may_wait = unacknowledged_messages_ <= max_held_messages && !responder_.in_message();
+  return may_wait ? AckNeed::soon : AckNeed::now;
 }
 
 void StandardChannel::send_ack() {
@@ -191,7 +192,7 @@ void StandardChannel::send_ack() {
                 notification_payload);
   }
   endpoint_.count(Counter::acks_sent);
-  unacknowledged_packets_ = 0;
+  unacknowledged_messages_ = 0;
   send(responder_.take_ack().headers(endpoint_), {});
 }
 

@@ -44,7 +44,7 @@ class StandardChannel final : public Channel {
   bool stalled_ = false;
   std::uint64_t acknowledged_cost_;
   std::uint32_t loss_count_;
-  std::uint32_t unacknowledged_packets_ = 0;
+  std::uint32_t unacknowledged_messages_ = 0;
   std::optional<TimedPacket> timed_;
   Instant last_request_;
   Instant next_notification_;
