@@ -121,7 +121,7 @@ Progress& Progress::acquire(const std::atomic<Progress*>& home) {
 Progress::Purpose Progress::poll(const CompletionQueue& completions) {
   const Instant now = clock_.now();
   note_call(now);
-  if (!thread_drives_.load(std::memory_order_relaxed)) {
+  if (!thread_drives_.load(std::memory_order_relaxed) || (may_sleep_ && !completions.empty())) {
     poll_streak_ = 0;
   } else if (++poll_streak_ >= polls_to_drive) {
     take_from_thread(now);
@@ -187,20 +187,29 @@ void Progress::finish(Purpose purpose) {
   errno = saved_errno;
 }
 
-void Progress::after_post() {
+// True if it has arranged for the thread to send the post, with those that follow.
+bool Progress::after_post() {
   const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
   post_streak_ = std::min(post_streak_ + 1, posts_to_drive);
   const bool streams = post_streak_ == posts_to_drive;
   const bool caller_returns = caller_drives && (departures_expected_ == 0 || streams);
-  if (caller_returns && engine_.posts_can_wait()) return;
+  if (caller_returns && engine_.posts_can_wait()) return false;
   const Instant now = clock_.now();
   note_call(now);
-  if (!caller_drives && post_streak_ == posts_to_drive) take_from_thread(now);
+  if (!caller_drives && post_streak_ == posts_to_drive) {
+    if (may_sleep_) {
+      if (!engine_.posts_can_wait()) engine_.transmit_batches(now);
+      wake_thread_by(now + 2 * shortest_nap, now);
+      return true;
+    }
+    take_from_thread(now);
+  }
   if (poll_is_overdue(now)) {
     if (poll_engine(now)) note_work();
   } else if (caller_returns ? engine_.transmit_batches(now) : engine_.transmit(now)) {
     note_work();
   }
+  return false;
 }
 
 // A burst can take longer than the pause after which the thread takes over.
@@ -210,7 +219,7 @@ void Progress::note_work() {
 }
 
 void Progress::conclude(Purpose purpose) {
-  if (purpose == Purpose::post) after_post();
+  if (purpose == Purpose::post && after_post()) return;
   if (purpose == Purpose::setup || purpose == Purpose::block) {
     const Instant now = clock_.now();
     if (purpose == Purpose::block) note_call(now);
@@ -223,7 +232,10 @@ void Progress::conclude(Purpose purpose) {
         engine_.last_request() >= last_poll_ && engine_.unfinished_request() == never;
     if (!answered) give_to_thread();
   }
-  if (purpose == Purpose::block) give_to_thread();
+  if (purpose == Purpose::block) {
+    may_sleep_ = true;
+    give_to_thread();
+  }
   if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed) &&
       !thread_spins_) {
     wake_thread_by(options_.busy ? engine_.now() : next_look(engine_.now()), engine_.now());
@@ -233,7 +245,7 @@ void Progress::conclude(Purpose purpose) {
 void Progress::take_from_thread(Instant now) {
   thread_drives_.store(false, std::memory_order_relaxed);
   drive_start_.store(now, std::memory_order_relaxed);
-  thread_spins_ = false;
+  thread_spins_ = may_sleep_ = false;
   if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), 0);
   if (!thread_ticks_) wake_thread_by(now + tick, now);
 }

@@ -107,7 +107,7 @@ class Progress {
     return mutex_.load()->waiting_callers.load(std::memory_order_relaxed) > 0;
   }
   void finish(Purpose purpose);
-  void after_post();
+  bool after_post();
   void note_work();
   bool poll_is_overdue(Instant now) const;
   bool poll_engine(Instant now);
@@ -146,6 +146,9 @@ class Progress {
   bool thread_ticks_ = false;
   // It will run the engine again without being woken.
   bool thread_spins_ = false;
+  // The program has armed a queue, and has not been seen to spin on an empty one since. It may fall
+  // asleep after any call, however many it has made in a row.
+  bool may_sleep_ = false;
   unsigned poll_streak_ = 0;
   unsigned post_streak_ = 0;
   unsigned idle_polls_ = 0;

@@ -100,6 +100,8 @@ int Progress::work_locked() {
   const bool worked = poll_engine(now);
   if (worked) last_work_ = now;
   if (worked && abandoned) on_caller_left(now);
+  // A program that calls once for each message that it spins for is not making a run of calls.
+  if (departures_expected_ > 0 && engine_.last_request() == now) poll_streak_ = post_streak_ = 0;
   const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;
   if (options_.busy || request_is_arriving(now)) return no_wait;
   if (dormant && (worked || now - last_work_ < spin_after_work)) return no_wait;

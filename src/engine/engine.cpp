@@ -108,7 +108,9 @@ bool Engine::poll(Instant now) {
     environment_.timers.fire(now);
     management_.fire();
   }
-  return transmit(now) || !packets.empty();
+  const bool sent = transmit(now);
+  environment_.sent_since_poll = false;
+  return sent || !packets.empty();
 }
 
 void Engine::dispatch(const InPacket& packet) {
@@ -147,6 +149,7 @@ bool Engine::send_all(std::size_t least_unsent) {
   if (!environment_.ready_peers.empty() || management_.has_output())
     sent = send_burst(least_unsent);
   while (!environment_.acks_due.empty()) sent |= send_burst(least_unsent);
+  environment_.sent_since_poll |= sent;
   return sent;
 }
 

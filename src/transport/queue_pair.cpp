@@ -89,13 +89,20 @@ Refusal QueuePair::post_send(const ibv_send_wr& request) {
   if (send_queue_.full()) {
     return {ENOMEM, "the send queue is full; wait for completions or raise max_send_wr"};
   }
-  // With packets in flight to that process, an answer will soon bring the next poll.
-  if (send_queue_.empty() && (!channel_ || peer()->in_flight() == 0))
-    endpoint_.environment.unsent_cost = urgent_cost;
   requester_->post(request);
+  if (send_queue_.size() == 1 && !follows_others(send_queue_.front())) {
+    endpoint_.environment.unsent_cost = urgent_cost;
+  }
   if (state() >= IBV_QPS_SQE) requester_->flush();
   unsettle();
   return {};
+}
+
+// With packets in flight to that process, an answer will soon bring the next poll. Unreliable ones
+// get no answer, and no window keeps large ones from overrunning their receiver.
+bool QueuePair::follows_others(const SendRequest& request) const {
+  if (endpoint_.reliable()) return channel_ && peer()->in_flight() > 0;
+  return endpoint_.environment.sent_since_poll && request.length < window_cost(0);
 }
 
 Refusal QueuePair::post_receive(const ibv_recv_wr& request) {
