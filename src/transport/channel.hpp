@@ -39,7 +39,7 @@ class TurnBudget {
 
  private:
   // What one segmented send can carry.
-  static constexpr std::size_t max_packets = 64;
+  static constexpr std::size_t max_packets = 60;
 
   std::size_t share_of(std::size_t payload_size) const {
     return std::max(payload_size, limit_ / max_packets + (limit_ < max_packets ? 1 : 0));

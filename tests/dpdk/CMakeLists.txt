@@ -1,4 +1,5 @@
-verbline_test(ethernet SOURCES ethernet_test.cpp switch_test.cpp DEPENDS verbline_link LABELS core)
+verbline_test(ethernet SOURCES ethernet_test.cpp port_plan_test.cpp switch_test.cpp
+  DEPENDS verbline_link LABELS core)
 
 if(TARGET verbline_dpdk_module)
   verbline_test(dpdk_link SOURCES dpdk_link_test.cpp DEPENDS verbline_link LABELS dpdk)

@@ -1,4 +1,4 @@
-// The Ethernet host on fake ports in virtual time, and the planning of DPDK's arguments.
+// The Ethernet host on fake ports in virtual time.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -6,7 +6,6 @@
 
 #include "dpdk/fake_port.hpp"
 #include "dpdk/traffic.hpp"
-#include "link/dpdk/port_plan.hpp"
 #include "link/ethernet/ethernet_link.hpp"
 #include "link/ethernet/neighbours.hpp"
 #include "wire/icrc.hpp"
@@ -209,6 +208,25 @@ TEST_F(Ethernet, DeliversMulticastToMembersIncludingTheSender) {
   }
 }
 
+TEST_F(Ethernet, AnswersAQueryAfterItsGroupButNotAnotherMembersReport) {
+  for (const Route& way : {route("10.0.0.1", "239.1.2.3"), route("fd00::1", "ff0e::5")}) {
+    const bool ipv4 = way.source.is_ipv4();
+    b.link->join(way.destination, ipv4 ? over_ipv4.destination : over_ipv6.destination);
+    settle();
+    a.link->join(way.destination, way.source);
+    Buffer frame = std::exchange(a.port->sent, {}).at(0);
+    inject(b, frame);
+    EXPECT_TRUE(b.port->sent.empty());
+
+    const std::size_t type_offset = 14 + (ipv4 ? 24 : 48);
+    const std::uint8_t report = std::exchange(frame[type_offset], ipv4 ? 0x11 : 130);
+    inject(b, frame);
+    ASSERT_EQ(b.port->sent.size(), 1U);
+    EXPECT_EQ(b.port->sent[0][type_offset], report);
+    EXPECT_EQ(ethernet::mac_at(b.port->sent[0].data()), ethernet::mac_of_group(way.destination));
+  }
+}
+
 TEST_F(Ethernet, LoopsBackWithoutTheWire) {
   settle();
   const Route to_self = route("10.0.0.1", "10.0.0.1");
@@ -332,47 +350,6 @@ TEST_F(Ethernet, RefusesAnImpossibleHost) {
   EXPECT_TRUE(mentions(refusal({{own}, {own.address}}), "router"));
   EXPECT_TRUE(mentions(refusal({{own}, {}, 4095}), "--vlan"));
   EXPECT_TRUE(mentions(refusal_of([&] { a.link->listen(address("10.0.0.5")); }), "--addr"));
-}
-
-std::string eal_line(const char* arguments, bool has_huge_pages) {
-  std::string line;
-  for (const std::string& word : dpdk::plan_port(arguments, 0, has_huge_pages).eal_arguments) {
-    if (!word.starts_with("--lcores") && word != "--no-telemetry") line += word + " ";
-  }
-  return line;
-}
-
-TEST(PortPlan, SuppliesOnlyWhatIsMissing) {
-  EXPECT_EQ(eal_line("--vdev net_memif", true), "--no-huge -m 128 --no-shconf --no-pci ");
-  EXPECT_EQ(eal_line(" --no-huge\t-m512 --no-pci --no-shconf --vdev=net_memif ", false),
-            "--no-huge -m512 --no-pci --no-shconf ");
-  EXPECT_EQ(eal_line("-a 3b:00.0", true), "-a 3b:00.0 --in-memory --single-file-segments ");
-  EXPECT_EQ(eal_line("--allow=3b:00.0 --in-memory", false),
-            "-a 3b:00.0 --no-huge -m 128 --no-shconf ");
-  EXPECT_EQ(eal_line("-a3b:00.0 --huge-dir '/a b'", false), "-a 3b:00.0 --huge-dir /a b ");
-}
-
-TEST(PortPlan, NamesAPciDeviceAsTheEalDoes) {
-  EXPECT_EQ(dpdk::plan_port("-a 3B:00.0,Key=Value", 0, true).devices.at(0),
-            "0000:3b:00.0,Key=Value");
-}
-
-TEST(PortPlan, SizesMemifForFullPayloadsOrReportsLess) {
-  const dpdk::PortPlan plan = dpdk::plan_port("--vdev=net_memif,role=server", 0, false);
-  EXPECT_GE(plan.mtu, wire::max_payload_size + wire::max_overhead);
-  EXPECT_TRUE(mentions(plan.devices.at(0), ",bsize=4288"));
-  EXPECT_FALSE(plan.memif_client);
-  EXPECT_EQ(dpdk::plan_port("--vdev=net_memif,bsize=2048", 0, false).mtu, 2030U);
-}
-
-TEST(PortPlan, RefusesWhatWouldExitOrMislead) {
-  for (const char* arguments :
-       {"-h", "--help", "--he", "-vh", "--vdev", "--vdev='x", "--vdev=net_memif,sock=/x",
-        "--vdev=net_memif,bsize=big", "--vdev=net_memif,bsize=64", "--vdev=net_af_packet",
-        "--vdev=net_af_packet,iface=no-such-thing"}) {
-    EXPECT_NE(refusal_of([&] { dpdk::plan_port(arguments, 0, false); }), "") << arguments;
-  }
-  EXPECT_TRUE(mentions(refusal_of([] { dpdk::plan_port("-a 3b:00.0", 70000, false); }), "--mtu"));
 }
 
 }  // namespace

@@ -23,8 +23,8 @@ tap control 198.19.0.1/24
 tap virtio 198.19.1.1/24
 tap e1000e fd00::1/64 nodad
 
-# virtio has no offloads on a plain tap. e1000e writes the UDP checksum, which Linux checks on IPv6,
-# and scatters large frames. Its driver offers a receive interrupt that never fires, and with -e
+# virtio has no offloads on a plain tap. e1000e writes the UDP checksum, which Linux checks on IPv6.
+# Its driver offers a receive interrupt that never fires, and with -e
 # only the progress thread is left to notice.
 write_bw=(ib_write_bw -F -n 50 -b -u 20 -p 20001)
 send_bw=(ib_send_bw -F -n 50 -b -u 20 -e -p 20002)

@@ -3,6 +3,8 @@
 # usage: programs_test.sh memif|af_packet|mixed|switch
 # shellcheck source=tests/system/lib.sh
 source "$(dirname "$0")/../system/lib.sh"
+# shellcheck source=tests/rdmacm/pair.sh
+source "$tests_dir/rdmacm/pair.sh"
 need ib_write_bw ibv_rc_pingpong ibv_devinfo rping
 
 af_packet=--vdev=net_af_packet,iface=eth
@@ -21,11 +23,8 @@ pingpong() {
   check "$label: ibv_rc_pingpong $*" server_and_client ibv_rc_pingpong -g 0 -c -n 50 "$@"
 }
 
-# connects SERVER_ADDRESS: rdma_cm, with the bytes checked. The client retries until it is let in.
-connects() {
-  on a "${server_prefix[@]}" rping -s -a "$1" -C 3 -V &
-  wait_until on "$client_host" "${client_prefix[@]}" rping -c -a "$1" -C 3 -V && wait $!
-}
+# connects SERVER_ADDRESS: rdma_cm, with the bytes checked.
+connects() { meet rping -s -a "$1" -C 3 -V -- rping -c -a "$1" -C 3 -V; }
 
 every_program() {
   check "$label: ibv_devinfo" prints 'active_mtu:\s+4096' on a "${server_prefix[@]}" ibv_devinfo -v

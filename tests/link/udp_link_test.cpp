@@ -82,6 +82,20 @@ TEST_F(UdpLink, FramesStateTheIdentificationOfTheirSegment) {
   for (int i = 0; i < 5; ++i) EXPECT_EQ(a.arrivals[i].copy[wire::frame_ip_id_offset], i);
 }
 
+TEST_F(UdpLink, BatchesFitOldKernelsThatCountTheHeadersAsSegments) {
+  Member a("127.0.0.1");
+  Burst burst;
+  for (int i = 0; i < 70; ++i) {
+    burst.add(route("127.0.0.1", "127.0.0.1"), a.block, 8, wire::data_frame_opcode);
+  }
+  burst.send(*a.link);
+  ASSERT_TRUE(await(a, 70));
+  for (const Arrival& arrival : a.arrivals) {
+    const std::size_t segment = arrival.copy.size() + wire::icrc_size;
+    EXPECT_LE((arrival.copy[wire::frame_ip_id_offset] + 1) * segment + 48, 64 * segment);
+  }
+}
+
 TEST_F(UdpLink, CarriesTrafficClassHopLimitAndFlowLabel) {
   add_interface();
   for (const auto& [near, far] : {std::pair{"127.0.0.1", "127.0.0.2"}, {"fe80::1", "fe80::2"}}) {
@@ -162,6 +176,24 @@ TEST_F(UdpLink, KeepsWhatAFullSocketRefuses) {
   std::ranges::sort(b.arrivals, {}, &Arrival::number);
   for (std::size_t i = 0; i < b.arrivals.size(); ++i) ASSERT_EQ(b.arrivals[i].copy, burst.bytes(i));
   EXPECT_GT(a.link->room(now), 0U);
+}
+
+TEST_F(UdpLink, ADeadNeighbourHoldsUpOnlyItsOwnPath) {
+  add_interface();
+  Member a("192.0.2.1");
+  Member b("192.0.2.1");
+  set_on_udp_sockets(SOL_SOCKET, SO_SNDBUF, 8192);
+  Burst stuck;
+  for (int i = 0; i < 200; ++i) stuck.add(route("192.0.2.1", "192.0.2.9"), b.block, 1024);
+  Burst other;
+  other.add(route("192.0.2.1", "192.0.2.1"), b.block).route.path = 1;
+  const Instant frozen = clock_now();
+  stuck.send(*a.link, frozen);
+  ASSERT_EQ(a.link->room(frozen), 0U);
+  const std::uint64_t sent = a.count(packets_sent);
+  other.send(*a.link, frozen);
+  EXPECT_EQ(a.count(packets_sent), sent + 1);
+  EXPECT_GT(a.link->room(frozen + 100ms), 0U);
 }
 
 TEST_F(UdpLink, HoldsItsWholeReceiveWindowAndCountsOverflow) {

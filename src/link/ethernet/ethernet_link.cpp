@@ -152,6 +152,7 @@ class EthernetLink final : public Link {
     const PortDrops drops = port_->take_drops();
     counters_.add(LinkCounter::drop_receive_overflow, drops.receive_overflow);
     counters_.add(LinkCounter::drop_send_overflow, drops.send_overflow);
+    counters_.add(LinkCounter::drop_malformed, drops.malformed);
 
     state_ = port_->state();
     const bool up = state_ == PortState::up;
@@ -190,6 +191,7 @@ class EthernetLink final : public Link {
       if (packet.protocol == ip::Protocol::icmp || packet.protocol == ip::Protocol::icmpv6) {
         return handle_icmp(interface_, neighbours_, header, packet, now);
       }
+      if (groups_.answer(packet)) return;
     }
     counters_.add(LinkCounter::drop_not_for_us);
   }

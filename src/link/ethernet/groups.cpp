@@ -56,6 +56,20 @@ void send_mld(Interface& interface, const Address& group, bool member) {
   std::ranges::copy(message, std::ranges::copy(router_alert, to).out);
 }
 
+bool is_query(const ip::Packet& packet) {
+  constexpr std::uint8_t igmp_query = 0x11;
+  constexpr std::uint8_t mld_query = 130;
+  const Bytes bytes = packet.payload;
+  if (bytes.size() < 8) return false;
+  if (packet.route.destination.is_ipv4()) {
+    return packet.protocol == ip::Protocol::igmp && bytes[0] == igmp_query;
+  }
+  const std::size_t options_size = 8 * (bytes[1] + std::size_t{1});
+  return packet.protocol == ip::Protocol::hop_by_hop &&
+         ip::Protocol{bytes[0]} == ip::Protocol::icmpv6 && options_size < bytes.size() &&
+         bytes[options_size] == mld_query;
+}
+
 }  // namespace
 
 Groups::Groups(Interface& interface) : interface_(interface) {
@@ -87,6 +101,13 @@ void Groups::leave(const Address& group) {
   report(group, found->second.local, false);
   groups_.erase(found);
   update_filter();
+}
+
+bool Groups::answer(const ip::Packet& packet) {
+  const auto found = groups_.find(packet.route.destination);
+  if (found == groups_.end() || !is_query(packet)) return false;
+  report(found->first, found->second.local, true);
+  return true;
 }
 
 void Groups::poll(Instant now) {

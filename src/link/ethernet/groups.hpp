@@ -5,11 +5,12 @@
 
 #include "base/time.hpp"
 #include "link/ethernet/interface.hpp"
+#include "link/ethernet/ip.hpp"
 
 namespace verbline::ethernet {
 
 // Multicast membership: the port's filter, and IGMPv2 and MLDv1 reports for switches that snoop.
-// Reports repeat well within a switch's time-out, so queries need no answer.
+// Reports repeat well within a switch's time-out, so general queries need no answer.
 class Groups {
  public:
   static constexpr std::size_t max_groups = 4096;
@@ -22,6 +23,9 @@ class Groups {
   void leave(const Address& group);
   bool contains(const Address& group) const { return groups_.contains(group); }
 
+  // A querier asks after a group when another member leaves, and prunes it unless we speak up.
+  // False if the packet is no such query.
+  bool answer(const ip::Packet& packet);
   // Has every group reported again, a few at each poll().
   void report_soon() { deadline_ = Instant::min(); }
   void poll(Instant now);

@@ -35,6 +35,8 @@ enum class PortState {
 struct PortDrops {
   std::uint64_t receive_overflow = 0;
   std::uint64_t send_overflow = 0;
+  // Damaged, or longer than the MTU.
+  std::uint64_t malformed = 0;
 };
 
 // Moves bursts of Ethernet frames. One thread at a time calls it, and no call throws or blocks.

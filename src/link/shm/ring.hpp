@@ -151,6 +151,7 @@ class RingReader {
   // Asks to be woken once. False if there is a record already.
   [[nodiscard]] bool sleep() const {
     if (ring_.sleeping.load(std::memory_order_relaxed) == 0) ring_.sleeping = 1;
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // Pairs with the one in must_wake().
     return empty();
   }
 

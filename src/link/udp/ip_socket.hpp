@@ -60,6 +60,8 @@ struct SendingSocket {
   Descriptor socket;
   std::uint16_t port = 0;
   // As last set. Control messages for them would cost each send an allocation in the kernel.
+  // Batches are waiting for room in it, and later ones must queue behind them.
+  mutable bool full = false;
   mutable std::uint8_t traffic_class = 0;
   mutable std::uint8_t hop_limit = default_hop_limit;
 };

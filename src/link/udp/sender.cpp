@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t max_backlog_bytes = 1 << 20;
 constexpr Duration retry_interval = 50us;
-// Then a batch is dropped, so that one stuck socket does not hold up the others for good.
+// Then a batch is dropped, and its sender finds out.
 constexpr Duration longest_wait = 200ms;
 // Drops of one kind that come closer together than this are one fault, and get one log line.
 constexpr Duration gap_between_faults = 10s;
@@ -84,7 +84,7 @@ void Sender::send(std::span<const OutPacket> packets, Instant now) {
     } else {
       if (source->segments() && packets.size() > 1) taken = run_length(packets);
       Batch batch = assemble(*source, packets.first(taken), now);
-      if (has_backlog() || !transmit(*source, batch)) hold(batch, now);
+      if (batch.socket->full || !transmit(*source, batch)) hold(batch, now);
     }
     packets = packets.subspan(taken);
   }
@@ -94,15 +94,31 @@ void Sender::send_backlog(Instant now) {
   if (now < next_retry_) return;
   now_ = now;
   next_retry_ = now + retry_interval;
-  while (has_backlog()) {
-    Waiting& head = backlog_.front();
-    Source& source = *source_for(head.batch.route);
-    if (!(source.segments() ? transmit(source, head.batch) : transmit_singly(source, head.batch))) {
-      if (now - head.since < longest_wait) return;
-      count(head.batch, ENOBUFS);
+  for (const Waiting& waiting : backlog_) waiting.batch.socket->full = false;
+  std::size_t kept = 0;
+  for (Waiting& waiting : backlog_) {
+    if (retry(waiting, now)) {
+      backlog_bytes_ -= waiting.storage.size();
+    } else {
+      waiting.batch.socket->full = true;
+      std::swap(backlog_[kept++], waiting);
     }
-    backlog_bytes_ -= backlog_.pop_front().storage.size();
   }
+  backlog_.resize(kept);
+}
+
+bool Sender::retry(Waiting& waiting, Instant now) {
+  Batch& batch = waiting.batch;
+  if (!batch.socket->full) {
+    Source& source = *source_for(batch.route);
+    if (source.segments() ? transmit(source, batch) : transmit_singly(source, batch)) {
+      last_progress_ = now;
+      return true;
+    }
+  }
+  if (now - waiting.since < longest_wait) return false;
+  count(batch, ENOBUFS);
+  return true;
 }
 
 Source* Sender::source_for(const Route& route) {
@@ -182,8 +198,13 @@ void Sender::hold(const Batch& batch, Instant now) {
     count(batch, ENOBUFS);
     return;
   }
-  if (!has_backlog()) next_retry_ = now + retry_interval;
-  Waiting& waiting = backlog_.push_back({batch, {batch.bytes.begin(), batch.bytes.end()}, now});
+  if (!has_backlog()) {
+    next_retry_ = now + retry_interval;
+    last_progress_ = now;
+  }
+  backlog_.push_back({batch, {batch.bytes.begin(), batch.bytes.end()}, now});
+  Waiting& waiting = backlog_.back();
+  batch.socket->full = true;
   waiting.batch.bytes = waiting.storage;
   backlog_bytes_ += waiting.storage.size();
 }

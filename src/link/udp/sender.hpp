@@ -5,7 +5,6 @@
 #include <span>
 #include <vector>
 
-#include "base/ring.hpp"
 #include "base/time.hpp"
 #include "link/link_counters.hpp"
 #include "link/packet.hpp"
@@ -16,7 +15,8 @@ namespace verbline::udp {
 // What one system call carries. A little below the limit, so that a batch that crosses a virtual
 // cable whole still fits the largest buffer of a DPDK peer.
 inline constexpr std::size_t max_batch_bytes = 65000;
-inline constexpr std::size_t max_batch_packets = 64;
+// Older kernels count the headers against their limit of 64 segments.
+inline constexpr std::size_t max_batch_packets = 60;
 
 // Turns packets into batches, and keeps those that the kernel has no room for yet.
 class Sender {
@@ -27,10 +27,15 @@ class Sender {
   void send(std::span<const OutPacket> packets, Instant now);
 
   bool has_backlog() const { return !backlog_.empty(); }
+  // Whether the backlog is worth waiting for. Packets for a dead neighbour fill a socket for
+  // seconds, and must not hold up the other paths that long.
+  bool is_draining(Instant now) const { return has_backlog() && now - last_progress_ < patience; }
   Instant deadline() const { return has_backlog() ? next_retry_ : never; }
   void send_backlog(Instant now);
 
  private:
+  static constexpr Duration patience = 50ms;
+
   struct Waiting {
     Batch batch;
     std::vector<std::uint8_t> storage;
@@ -42,6 +47,8 @@ class Sender {
   // False if the socket is full. `batch` then holds what is left.
   bool transmit(Source& source, Batch& batch);
   bool transmit_singly(Source& source, Batch& batch);
+  // True if it is done with.
+  bool retry(Waiting& waiting, Instant now);
   void count(const Batch& batch, int error);
   void drop(const Route& route, std::size_t packets, int error);
   void hold(const Batch& batch, Instant now);
@@ -50,9 +57,10 @@ class Sender {
   std::vector<std::unique_ptr<Source>> sources_;
   // Reused for each batch, so that the kernel copies from the cache.
   std::unique_ptr<std::uint8_t[]> staging_;
-  Ring<Waiting> backlog_;
+  std::vector<Waiting> backlog_;
   std::size_t backlog_bytes_ = 0;
   Instant next_retry_{};
+  Instant last_progress_{};
   Instant now_{};
   std::array<Instant, static_cast<std::size_t>(LinkCounter::count)> fault_ends_{};
 };

@@ -71,7 +71,7 @@ class UdpLink final : public Link {
 
   std::size_t room(Instant now) override {
     if (sender_.has_backlog()) sender_.send_backlog(now);
-    return sender_.has_backlog() ? 0 : room_without_backlog;
+    return sender_.is_draining(now) ? 0 : room_without_backlog;
   }
 
   void listen(const Address& address) override {

@@ -4,7 +4,6 @@
 #include <rte_dev.h>
 #include <rte_eal.h>
 #include <rte_mbuf_pool_ops.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -13,6 +12,7 @@
 #include <thread>
 
 #include "base/failure.hpp"
+#include "link/dpdk/is_eventfd.hpp"
 #include "link/dpdk/module/messages.hpp"
 
 namespace verbline::dpdk {
@@ -94,12 +94,6 @@ int start(std::uint16_t id) {
   return error;
 }
 
-// Under uio the interrupt is a device file, which the EAL's own thread reads too.
-bool is_eventfd(int descriptor) {
-  struct stat status{};
-  return fstat(descriptor, &status) == 0 && !S_ISCHR(status.st_mode) && !S_ISSOCK(status.st_mode);
-}
-
 }  // namespace
 
 std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
@@ -108,14 +102,16 @@ std::unique_ptr<Ethdev> Ethdev::open(const PortPlan& plan) {
   const std::uint16_t offered = std::min(port->info_.max_rx_queues, port->info_.max_tx_queues);
   port->interrupts_.assign(std::clamp<std::size_t>(offered, 1, plan.queues), -1);
   port->make_pools(plan);
-  if (plan.driver != Driver::other || !port->start_with_interrupt(plan)) {
-    Messages::take_cause(0);
-    int error = port->configure(plan, false);
-    if (error == 0 && plan.driver != Driver::memif) error = start(port->id_);
-    if (error != 0) {
-      throw Failure(ENODEV, "DPDK's {} port did not start ({}); {}", port->info_.driver_name,
-                    Messages::take_cause(error), remedy_for(plan));
-    }
+  int error = port->set_up(plan);
+  // Our buffers hold a whole frame, and some drivers take thousands more of them to scatter. Others
+  // take no large frame without it.
+  if (error != 0 && plan.driver == Driver::other && plan.mtu > RTE_ETHER_MTU) {
+    port->receive_offloads_ = port->info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
+    if (port->receive_offloads_ != 0) error = port->set_up(plan);
+  }
+  if (error != 0) {
+    throw Failure(ENODEV, "DPDK's {} port did not start ({}); {}", port->info_.driver_name,
+                  Messages::take_cause(error), remedy_for(plan));
   }
 
   rte_ether_addr mac{};
@@ -182,10 +178,11 @@ void Ethdev::make_pools(const PortPlan& plan) {
   const int node = rte_eth_dev_socket_id(id_);
   receive_descriptors_ = send_descriptors_ = plan.driver == Driver::af_xdp ? xdp_descriptors : 1024;
   rte_eth_dev_adjust_nb_rx_tx_desc(id_, &receive_descriptors_, &send_descriptors_);
-  const std::size_t in_rings = !plan.queues_hold_buffers
-                                   ? 0
-                                   : std::max<std::size_t>(receive_descriptors_ + send_descriptors_,
-                                                           2 * plan.receive_frames);
+  // Some NICs, such as vmxnet3, fill two receive rings.
+  const std::size_t descriptors =
+      (plan.driver == Driver::other ? 2 : 1) * receive_descriptors_ + send_descriptors_;
+  const std::size_t in_rings =
+      plan.queues_hold_buffers ? std::max(descriptors, 2 * plan.receive_frames) : 0;
   const std::size_t in_hand = backlog_size + 4 * burst_size;
   const std::size_t receive_size = RTE_PKTMBUF_HEADROOM + plan.receive_buffer_size;
 
@@ -225,8 +222,7 @@ int Ethdev::configure(const PortPlan& plan, bool with_interrupt) {
                     info_.driver_name, info_.max_rx_pktlen);
     }
     settings.rxmode.mtu = static_cast<std::uint32_t>(plan.mtu);
-    if (plan.mtu > RTE_ETHER_MTU)
-      settings.rxmode.offloads = info_.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
+    settings.rxmode.offloads = receive_offloads_;
   }
   constexpr std::uint64_t by_ports = RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_UDP;
   if (queue_count() > 1 && (info_.flow_type_rss_offloads & by_ports) != 0) {
@@ -242,6 +238,14 @@ int Ethdev::configure(const PortPlan& plan, bool with_interrupt) {
                                    receive_pools_[queue].get());
   }
   return error;
+}
+
+// Returns a negative error number, or zero.
+int Ethdev::set_up(const PortPlan& plan) {
+  if (plan.driver == Driver::other && start_with_interrupt(plan)) return 0;
+  Messages::take_cause(0);
+  const int error = configure(plan, false);
+  return error == 0 && plan.driver != Driver::memif ? start(id_) : error;
 }
 
 // No capability bit says whether a port has receive interrupts, so try. False if it did not start.

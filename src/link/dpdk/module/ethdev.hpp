@@ -50,6 +50,7 @@ class Ethdev {
   Ethdev() = default;
   void probe(const PortPlan& plan);
   void make_pools(const PortPlan& plan);
+  int set_up(const PortPlan& plan);
   int configure(const PortPlan& plan, bool with_interrupt);
   bool start_with_interrupt(const PortPlan& plan);
 
@@ -57,6 +58,7 @@ class Ethdev {
   // Those that this object must remove.
   std::vector<rte_device*> devices_;
   rte_eth_dev_info info_{};
+  std::uint64_t receive_offloads_ = 0;
   std::uint16_t receive_descriptors_ = 0;
   std::uint16_t send_descriptors_ = 0;
   // One for each queue: a thread that is pre-empted inside a pool makes its other users spin.

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <utility>
 
+#include "base/clock.hpp"
 #include "link/ethernet/ip.hpp"
 
 namespace verbline::dpdk {
@@ -18,6 +19,7 @@ constexpr Duration backlog_retry = 20us;
 // After this a full queue counts as a dead wire, and the transport's timers must see the loss.
 constexpr Duration stuck_limit = 100ms;
 constexpr Duration longest_nap = 1ms;
+constexpr int statistics_rest_factor = 1000;
 
 // Around calls into a driver. It finds the pool's cache by the thread's lcore id, which a program's
 // threads lack, and it may make system calls that are cancellation points. The pools are ours
@@ -73,13 +75,22 @@ ethernet::PortState EthdevPort::state() {
 
 ethernet::PortDrops EthdevPort::take_drops() {
   const DriverScope scope(queue_);
-  rte_eth_stats statistics{};
   if (kernel_) drops_.receive_overflow += kernel_->take_overflows();
-  if (!memif_ && queue_ == 0 && rte_eth_stats_get(id_, &statistics) == 0 &&
-      statistics.imissed > missed_) {
-    drops_.receive_overflow += statistics.imissed - std::exchange(missed_, statistics.imissed);
-  }
+  if (!memif_ && queue_ == 0) read_statistics();
   return std::exchange(drops_, {});
+}
+
+// A virtual function asks its host, which can take milliseconds that the data path must wait.
+void EthdevPort::read_statistics() {
+  const Instant start = clock_now();
+  rte_eth_stats latest{};
+  if (start < next_statistics_ || rte_eth_stats_get(id_, &latest) != 0) return;
+  next_statistics_ = start + (clock_now() - start) * statistics_rest_factor;
+  const auto growth = [](std::uint64_t& seen, std::uint64_t total) {
+    return total - std::min(total, std::exchange(seen, total));
+  };
+  drops_.receive_overflow += growth(missed_, latest.imissed);
+  drops_.malformed += growth(refused_, latest.ierrors);
 }
 
 void EthdevPort::accept_groups(std::span<const ethernet::Mac> groups) {

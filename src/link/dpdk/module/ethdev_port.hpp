@@ -42,6 +42,7 @@ class EthdevPort final : public ethernet::Port {
   Instant deadline() const override;
 
  private:
+  void read_statistics();
   std::size_t poll_queue();
   void update_interrupt(Instant now);
   bool take_interrupt() const;
@@ -75,6 +76,8 @@ class EthdevPort final : public ethernet::Port {
   bool interrupt_works_ = false;
   ethernet::PortDrops drops_;
   std::uint64_t missed_ = 0;
+  std::uint64_t refused_ = 0;
+  Instant next_statistics_{};
 };
 
 }  // namespace verbline::dpdk
