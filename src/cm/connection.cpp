@@ -239,9 +239,11 @@ void Connection::refuse(Message refusal, CmSubject subject, Instant now) {
   end(State::refused, now);
 }
 
-// The peer has no id of its own to look this up by, so the REJ carries our GUID.
+// The peer has no id of its own to look this up by, so the REJ carries our GUID. The service
+// leads it to the right process on the peer's address.
 void Connection::give_up_request(Instant now) {
-  refuse({.guid = host_.guid,
+  refuse({.service_id = service_id_,
+          .guid = host_.guid,
           .information_size = sizeof host_.guid,
           .status = wire::reject_reason::timeout},
          CmSubject::other, now);

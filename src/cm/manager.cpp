@@ -108,7 +108,8 @@ void Manager::dispatch(const Message& message, const InPacket& packet, Instant n
   Endpoint* endpoint =
       withdrawn ? find_passive(route.source, message.local_id) : find_local(message.remote_id);
   if (endpoint != nullptr) return deliver(*endpoint, message, route, now);
-  if (owner != owner_of(host_.first_id) && forward(owner, packet)) return;
+  const Mailbox next = withdrawn ? service_mailbox(message.service_id, route.destination) : owner;
+  if (next != owner_of(host_.first_id) && forward(next, packet)) return;
   refuse(message, route, wire::reject_reason::invalid_communication_id);
 }
 

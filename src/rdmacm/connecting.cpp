@@ -53,6 +53,7 @@ rdma_conn_param complete_parameters(const Id& id, const rdma_conn_param* given,
 int refuse(const char* call, rdma_cm_id* id, const void* data, std::uint8_t size, bool for_ece) {
   return with_id(call, id, [&](Id& self) {
     self.backend().reject({static_cast<const std::uint8_t*>(data), data ? size : 0U}, for_ece);
+    self.ended = true;
   });
 }
 
@@ -66,14 +67,16 @@ int connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
 }
 
 int accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
+  bool event_follows = false;
   const int result = with_id("rdma_accept", id, [&](Id& self) {
     const rdma_conn_param param = complete_parameters(
         self, conn_param, self.asked_responder_resources, self.asked_initiator_depth);
     if (!self.is_datagram()) connect_qp(self, param.responder_resources, param.initiator_depth);
     self.backend().accept(param);
     if (self.is_datagram() && self.is_synchronous()) self.drop_last_event();
+    event_follows = !self.is_datagram() && self.is_synchronous();
   });
-  return result != 0 || Id::of(id).is_datagram() ? result : Id::of(id).complete();
+  return event_follows ? Id::of(id).complete() : result;
 }
 
 int establish(rdma_cm_id* id) {

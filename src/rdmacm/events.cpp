@@ -79,6 +79,7 @@ int get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
     errno = EINVAL;
     return -1;
   }
+  if (verbs::guarded("rdma_get_cm_event", verbs::check_outside_handler) != 0) return -1;
   for (bool wanted = false; !wanted;) {
     std::unique_ptr<Event, Acknowledge> next(static_cast<Channel*>(channel)->take().release());
     if (!next) return -1;

@@ -69,10 +69,14 @@ Backend& Id::backend() const {
 }
 
 void Id::use_channel(Channel* shared) {
-  auto own = shared ? nullptr : std::make_unique<Channel>();
-  Channel* next = shared ? shared : own.get();
-  outbox.move_to(next);
-  channel = next;
+  if (!shared) return use_own_channel(std::make_unique<Channel>());
+  outbox.move_to(shared);
+  channel = shared;
+  own_channel.reset();
+}
+
+void Id::use_own_channel(std::unique_ptr<Channel> own) {
+  use_channel(own.get());
   own_channel = std::move(own);
 }
 
@@ -120,15 +124,22 @@ int destroy_id(rdma_cm_id* id) {
 }
 
 int migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  std::unique_ptr<Channel> own;
   const int result = with_id("rdma_migrate_id", id, [&](Id& self) {
     if (self.is_synchronous() && (!channel || channel == self.channel)) {
       throw Failure(EINVAL, "the id is synchronous already; give it a shared channel");
     }
+    if (!channel) own = std::make_unique<Channel>();
     if (self.is_synchronous()) self.drop_last_event();
+    self.outbox.move_to(nullptr);
+  });
+  if (result != 0) return result;
+  Id::of(id).outbox.taken().wait_for_none();
+  // Last, since whoever takes an event from the new channel may destroy the id.
+  return with_id("rdma_migrate_id", id, [&](Id& self) {
+    if (own) return self.use_own_channel(std::move(own));
     self.use_channel(static_cast<Channel*>(channel));
   });
-  if (result == 0) Id::of(id).outbox.taken().wait_for_none();
-  return result;
 }
 
 int set_option(rdma_cm_id* id, int level, int optname, void* optval, std::size_t optlen) {

@@ -52,6 +52,7 @@ struct Id : rdma_cm_id {
 
   // Null makes it synchronous.
   void use_channel(Channel* shared);
+  void use_own_channel(std::unique_ptr<Channel> own);
   void post(std::unique_ptr<Event> queued);
   std::unique_ptr<Id> make_child() const { return std::make_unique<Id>(nullptr, ps, qp_type); }
   // A synchronous id waits here for the result of a call. Gives 0, or -1 and sets errno.
@@ -92,10 +93,16 @@ int with_id(const char* call, rdma_cm_id* id, Body&& body) {
   });
 }
 
-// As above for a call that ends in an event.
+// As above for a call that ends in an event. Another thread may take the event of an asynchronous
+// id and destroy the id, so that is not touched after the lock.
 template <typename Body>
 int with_id_then_wait(const char* call, rdma_cm_id* id, Body&& body) {
-  return with_id(call, id, body) == 0 ? Id::of(id).complete() : -1;
+  bool waits = false;
+  const int result = with_id(call, id, [&](Id& self) {
+    body(self);
+    waits = self.is_synchronous();
+  });
+  return waits ? Id::of(id).complete() : result;
 }
 
 }  // namespace verbline::rdmacm

@@ -65,10 +65,19 @@ void destroy_unused_cqs(Id& id) {
   destroy_both(id.recv_cq_channel, id.send_cq_channel, verbs::destroy_comp_channel);
 }
 
-void discard_qp(Id& id) {
+ibv_qp* take_qp(Id& id) {
   for (Membership& membership : id.memberships) detach_qp(id, membership);
-  if (id.qp) verbs::destroy_qp(std::exchange(id.qp, nullptr));
-  destroy_unused_cqs(id);
+  return std::exchange(id.qp, nullptr);
+}
+
+// Destroying waits until events are acknowledged, and whoever has taken one may call on the id
+// first. So the id's lock is held only to take the object from it.
+template <typename Take, typename Object>
+void destroy_part(const char* call, rdma_cm_id* id, Take take, int (*destroy)(Object*)) {
+  Object* part = nullptr;
+  if (with_id(call, id, [&](Id& self) { part = take(self); }) != 0) return;
+  if (part) destroy(part);
+  destroy_unused_cqs(Id::of(id));
 }
 
 void fill_in(Id& id, ibv_qp_init_attr_ex& attr) {
@@ -103,7 +112,8 @@ void make_qp(Id& id, ibv_qp_init_attr_ex& attr) {
     if (id.remote_ece.vendor_id != 0) adopt_remote_ece(id);
     start_qp(id);
   } catch (const std::exception&) {
-    discard_qp(id);
+    if (ibv_qp* qp = take_qp(id)) verbs::destroy_qp(qp);
+    destroy_unused_cqs(id);
     throw;
   }
   id.pd = full.pd;
@@ -188,7 +198,7 @@ int create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   });
 }
 
-void destroy_qp(rdma_cm_id* id) { with_id("rdma_destroy_qp", id, discard_qp); }
+void destroy_qp(rdma_cm_id* id) { destroy_part("rdma_destroy_qp", id, take_qp, verbs::destroy_qp); }
 
 int create_srq_ex(rdma_cm_id* id, ibv_srq_init_attr_ex* attr) {
   return with_id("rdma_create_srq_ex", id, [&](Id& self) { make_srq(self, given(attr)); });
@@ -208,10 +218,8 @@ int create_srq(rdma_cm_id* id, ibv_pd* pd, ibv_srq_init_attr* attr) {
 }
 
 void destroy_srq(rdma_cm_id* id) {
-  with_id("rdma_destroy_srq", id, [](Id& self) {
-    if (self.srq) verbs::destroy_srq(std::exchange(self.srq, nullptr));
-    destroy_unused_cqs(self);
-  });
+  const auto take = [](Id& self) { return std::exchange(self.srq, nullptr); };
+  destroy_part("rdma_destroy_srq", id, take, verbs::destroy_srq);
 }
 
 int init_qp_attr(rdma_cm_id* id, ibv_qp_attr* qp_attr, int* qp_attr_mask) {

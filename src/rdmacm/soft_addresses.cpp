@@ -218,6 +218,7 @@ void SoftBackend::listen(int backlog) {
   binding_->listen(*this);
   if (!source_ && state_ != State::listening) device_.subscribe(*this);
   state_ = State::listening;
+  log::info("rdma_cm listens on port {}", local_.port());
 }
 
 // A listening wildcard follows the host's addresses.

@@ -129,6 +129,7 @@ void lay_out(auto& message, const auto& field) {
       field(message.information_size, {9, 0, 7});
       field(message.status, {10, 0, 16});
       field(message.guid, {12, 0, 64});
+      if (message.information_size == sizeof message.guid) field(message.service_id, {20, 0, 64});
       break;
     case dreq: field(message.qpn, {8, 0, 24}); break;
     case sidr_req:

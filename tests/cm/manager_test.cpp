@@ -165,6 +165,16 @@ TEST_F(Cm, AReplyToAWithdrawnRequestIsRejected) {
   EXPECT_EQ(passive->events, Events{rejected});
 }
 
+TEST_F(Cm, AWithdrawalFindsTheListenerAmongItsNeighbours) {
+  for (int i = 0; i < 5; ++i) network.start("192.0.2.2");
+  for (int i = 0; i < 20; ++i) {
+    request();
+    client.close(*active);
+    network.run_for(1ms);
+    ASSERT_EQ(passive->events, Events{rejected});
+  }
+}
+
 TEST_F(Cm, AFullBacklogHoldsNothingAndTheRequestComesAgain) {
   server.room = false;
   client.connect(server, port);

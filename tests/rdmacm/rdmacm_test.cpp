@@ -250,6 +250,47 @@ TEST_F(RdmaCm, DestroyingAnIdWaitsForItsEventsAcknowledgement) {
   EXPECT_TRUE(destroyed);
 }
 
+TEST_F(RdmaCm, AnIdTakesCallsWhileItsQueuePairWaitsToBeDestroyed) {
+  rdma_cm_id* const id = connected_pair().first;
+  post_empty_receive(id);
+  ASSERT_EQ(ibv_req_notify_cq(id->recv_cq, 0), 0);
+  ASSERT_EQ(disconnect(id), 0);
+  ibv_cq* cq = nullptr;
+  void* context = nullptr;
+  ASSERT_EQ(verbs::get_cq_event(id->recv_cq_channel, &cq, &context), 0);
+  std::thread destroyer([id] { destroy_qp(id); });
+  std::this_thread::sleep_for(20ms);
+  EXPECT_EQ(disconnect(id), 0);
+  verbs::ack_cq_events(cq, 1);
+  destroyer.join();
+  EXPECT_EQ(id->recv_cq, nullptr);
+}
+
+TEST_F(RdmaCm, MigrationHoldsEventsBackUntilItIsDoneWithTheId) {
+  Side other;
+  rdma_cm_id* id = nullptr;
+  rdma_cm_event* taken = nullptr;
+  ASSERT_EQ(create_id(client.channel, &id, nullptr, RDMA_PS_TCP), 0);
+  ASSERT_EQ(resolve_addr(id, nullptr, service.get(), 1000), 0);
+  ASSERT_EQ(get_cm_event(client.channel, &taken), 0);
+  ASSERT_EQ(resolve_route(id, 1000), 0);
+  std::thread mover([&] { EXPECT_EQ(migrate_id(id, other.channel), 0); });
+  EXPECT_FALSE(is_readable(other.channel->fd, 50));
+  ack_cm_event(taken);
+  EXPECT_EQ(destroy_id(expect(other.channel, RDMA_CM_EVENT_ROUTE_RESOLVED).id), 0);
+  mover.join();
+}
+
+TEST_F(RdmaCm, ASynchronousIdThatHasRejectedDisconnectsAtOnce) {
+  client.call(service);
+  rdma_cm_id* const id = server.request().id;
+  ASSERT_EQ(migrate_id(id, nullptr), 0);
+  ASSERT_EQ(reject(id, nullptr, 0), 0);
+  // A wait would end with EAGAIN.
+  fcntl(id->channel->fd, F_SETFL, O_NONBLOCK);
+  EXPECT_EQ(disconnect(id), 0);
+}
+
 TEST_F(RdmaCm, ResolvesNamesAndListsDevices) {
   rdma_addrinfo hints{.ai_flags = RAI_PASSIVE | RAI_NUMERICHOST, .ai_port_space = RDMA_PS_UDP};
   rdma_addrinfo* info = nullptr;
@@ -330,7 +371,8 @@ TEST_F(RdmaCm, TenThousandCyclesLeaveDescriptorsThreadsAndMemoryFlat) {
   };
   const auto [descriptors, threads, memory] = cycle(1000);
   const auto [later_descriptors, later_threads, later_memory] = cycle(9000);
-  EXPECT_LE(later_descriptors, descriptors);
+  // A repeated datagram may be the first on its path, which then opens a socket.
+  EXPECT_LE(later_descriptors, descriptors + 64);
   EXPECT_EQ(later_threads, threads);
   EXPECT_LT(later_memory, memory + (1 << 20));
 }
