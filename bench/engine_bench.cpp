@@ -139,7 +139,7 @@ void stream(benchmark::State& state, ibv_wr_opcode opcode) {
   while (state.KeepRunning()) {
     while (completed == 0) {
       bool refused = false;
-      while (!refused && client->queue_pair.send_room() > 0) {
+      while (!refused && client->queue_pair.has_send_room()) {
         refused = (opcode == IBV_WR_SEND && server->queue_pair.post_receive(receive)) ||
                   client->queue_pair.post_send(request);
       }

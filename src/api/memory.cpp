@@ -1,5 +1,7 @@
 #include <sys/mman.h>
 
+#include <tuple>
+
 #include "api/state.hpp"
 
 namespace verbline::inline v1::detail {
@@ -10,6 +12,11 @@ struct Unmapper {
 };
 
 struct RegionState {
+  // If deregistering is refused, as inside a handler, peers can still reach the memory.
+  ~RegionState() {
+    if (region && verbs::dereg_mr(region.release()) != 0) std::ignore = allocation.release();
+  }
+
   SharedDevice device;
   std::unique_ptr<void, Unmapper> allocation;
   Owned<ibv_mr, verbs::dereg_mr> region;
@@ -34,8 +41,10 @@ void register_memory(RegionState& state, const void* memory, std::size_t bytes, 
 }
 
 std::shared_ptr<RegionState> new_state(const Device& device, Access access) {
-  return std::make_shared<RegionState>(
-      RegionState{.device = Internals::state_of(device), .access = access});
+  auto state = std::make_shared<RegionState>();
+  state->device = Internals::state_of(device);
+  state->access = access;
+  return state;
 }
 
 }  // namespace

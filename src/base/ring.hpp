@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <new>
 #include <utility>
 
 namespace verbline {
@@ -53,7 +55,8 @@ class Ring {
 
  private:
   void grow() {
-    const std::size_t capacity = std::max<std::size_t>(2, 2 * capacity_);
+    if (capacity_ > UINT32_MAX / 2) throw std::bad_alloc();
+    const std::uint32_t capacity = std::max(2U, 2 * capacity_);
     auto slots = std::make_unique<T[]>(capacity);
     for (std::size_t i = 0; i < size_; ++i) slots[i] = std::move((*this)[i]);
     slots_ = std::move(slots);
@@ -62,9 +65,10 @@ class Ring {
   }
 
   std::unique_ptr<T[]> slots_;
-  std::size_t capacity_ = 0;
-  std::size_t head_ = 0;
-  std::size_t size_ = 0;
+  // Narrow, since every queue pair has several rings.
+  std::uint32_t capacity_ = 0;
+  std::uint32_t head_ = 0;
+  std::uint32_t size_ = 0;
 };
 
 }  // namespace verbline

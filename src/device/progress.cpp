@@ -11,10 +11,8 @@
 
 #include "base/clock.hpp"
 #include "base/failure.hpp"
-#include "base/log.hpp"
 #include "base/thread.hpp"
 #include "base/timed_lock.hpp"
-#include "handler/handler.hpp"
 
 namespace verbline {
 namespace {
@@ -83,9 +81,6 @@ void Progress::after_fork_in_child() {
 
 void Progress::Mutex::lock_as_caller() {
   if (try_lock()) return;
-  if (Handler::runs_on_this_thread()) {
-    log::error("a region's handler called a verb, which hangs; leave that to the program's thread");
-  }
   ++waiting_callers;
   lock();
   --waiting_callers;

@@ -1,6 +1,7 @@
 #include "handler/handler.hpp"
 
-#include <atomic>
+#include <pthread.h>
+
 #include <cerrno>
 
 #include "base/failure.hpp"
@@ -9,7 +10,6 @@
 namespace verbline {
 namespace {
 
-constinit std::atomic<std::uint64_t> handlers_made{0};
 constinit thread_local bool running = false;
 
 verblinedv_handler checked(const verblinedv_handler& description) {
@@ -29,19 +29,23 @@ verblinedv_handler checked(const verblinedv_handler& description) {
 }  // namespace
 
 Handler::Handler(const verblinedv_handler& description)
-    : description_(checked(description)), serial_(++handlers_made) {}
+    : description_(checked(description)), serial_(++made_) {}
 
 Handler::~Handler() {
   if (description_.release != nullptr) description_.release(description_.context);
 }
 
-bool Handler::runs_on_this_thread() { return running; }
+bool Handler::is_running() { return running; }
 
 verblinedv_outcome Handler::run(const verblinedv_access& access) {
   const std::lock_guard lock(mutex_);
+  // This may be a thread of the program's, and the engine cannot be left in mid-packet.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   running = true;
   const int outcome = description_.run(&access, description_.context);
   running = false;
+  pthread_setcancelstate(cancel_state, nullptr);
   const bool has_data = access.incoming != nullptr || access.reply != nullptr;
   if (outcome == VERBLINEDV_HANDLED && has_data) return VERBLINEDV_HANDLED;
   if (outcome != VERBLINEDV_PROCEED) return VERBLINEDV_REFUSE;

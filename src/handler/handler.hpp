@@ -2,6 +2,7 @@
 
 #include <verbline/verblinedv.h>
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 
@@ -22,11 +23,18 @@ class Handler {
   // The context stays its giver's, as it must when attaching fails.
   void disown() { description_.release = nullptr; }
 
-  static bool runs_on_this_thread();
+  // Such a thread holds an engine's lock, so every verb refuses it.
+  static bool runs_on_this_thread() {
+    return made_.load(std::memory_order_relaxed) != 0 && is_running();
+  }
   // Calls the function. Incoming data that it lets proceed is stored before any other call.
   verblinedv_outcome run(const verblinedv_access& access);
 
  private:
+  static bool is_running();
+
+  static inline constinit std::atomic<std::uint64_t> made_{0};
+
   verblinedv_handler description_;
   std::uint64_t serial_;
   std::mutex mutex_;

@@ -36,6 +36,18 @@ void CompletionQueue::resize(std::uint32_t capacity) {
   slots_ = std::move(resized);
 }
 
+std::uint32_t CompletionQueue::count_sends_of(std::uint32_t qpn) const {
+  const auto purged = purged_.find(qpn);
+  std::uint64_t index =
+      std::max(slots_.begin_index(), purged == purged_.end() ? 0 : purged->second);
+  std::uint32_t count = 0;
+  for (; index < slots_.end_index(); ++index) {
+    const ibv_wc& entry = slots_[index].entry;
+    if (entry.qp_num == qpn && (entry.opcode & IBV_WC_RECV) == 0) ++count;
+  }
+  return count;
+}
+
 void CompletionQueue::arm(bool solicited_only) {
   finish_purges();
   armed_ = std::max(armed_, solicited_only ? Armed::for_solicited : Armed::for_any);

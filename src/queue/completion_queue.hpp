@@ -26,6 +26,9 @@ class CompletionQueue {
                            bool ignore_overrun = false);
 
   std::uint32_t capacity() const { return slots_.capacity(); }
+  std::uint32_t size() const { return slots_.size(); }
+  // Looks at every entry.
+  std::uint32_t count_sends_of(std::uint32_t qpn) const;
   bool empty() const { return slots_.empty(); }
   bool overrun() const { return overrun_; }
   // Throws Failure.

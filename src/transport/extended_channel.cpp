@@ -225,7 +225,8 @@ bool ExtendedChannel::wants_ack_after(std::size_t sent) {
 
 std::uint8_t ExtendedChannel::choose_path() {
   PathSet& paths = peer_->paths();
-  if (peer_->in_flight() == 0 || peer_->has_shortcut()) return paths.steady();
+  if (peer_->has_shortcut()) return 0;
+  if (peer_->in_flight() == 0) return paths.steady();
   return resending_ ? paths.proven(endpoint_.now()) : paths.spray(endpoint_.now());
 }
 

@@ -1,6 +1,7 @@
 #include "transport/frame_receiver.hpp"
 
 #include <algorithm>
+#include <new>
 
 #include "wire/psn.hpp"
 
@@ -35,17 +36,19 @@ FrameReceiver::Arrival FrameReceiver::accept(std::uint32_t sequence, const InPac
     return Arrival::dropped;
   }
   last_arrival_ = endpoint_.now();
-  if (packet.route.congested()) {
-    endpoint_.count(Counter::marked_packets);
-    if (marks_size_ < marks_.size()) {
-      store_big_endian<2>(&marks_[marks_size_], sequence);
-      marks_size_ += 2;
-    }
-  }
+  if (packet.route.congested()) note_mark(sequence);
   if (distance > 0) return Arrival::early;
   ++expected_;
   if (!held_.empty()) held_.pop_front();
   return Arrival::next;
+}
+
+void FrameReceiver::note_mark(std::uint32_t sequence) {
+  endpoint_.count(Counter::marked_packets);
+  if (!marks_) marks_.reset(new (std::nothrow) Marks);
+  if (!marks_ || marks_size_ == marks_->size()) return;
+  store_big_endian<2>(&(*marks_)[marks_size_], sequence);
+  marks_size_ += 2;
 }
 
 bool FrameReceiver::hold_early(std::size_t distance, Bytes bytes) {
@@ -71,7 +74,7 @@ std::uint8_t FrameReceiver::hold() const {
 
 wire::AckBody FrameReceiver::take_report(MutableBytes scratch) {
   const MutableBytes marks = scratch.first(std::exchange(marks_size_, 0));
-  std::copy_n(marks_.begin(), marks.size(), marks.begin());
+  if (marks_) std::copy_n(marks_->begin(), marks.size(), marks.begin());
   const MutableBytes bitmap = scratch.subspan(marks.size(), (held_.size() + 7) / 8);
   std::ranges::fill(bitmap, 0);
   for (std::size_t i = 0; i < held_.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "base/buffer_pool.hpp"
 #include "base/ring.hpp"
@@ -42,6 +43,9 @@ class FrameReceiver {
   wire::AckBody take_report(MutableBytes scratch);
 
  private:
+  using Marks = std::array<std::uint8_t, 2 * wire::max_reported_marks>;
+
+  void note_mark(std::uint32_t sequence);
   bool hold_early(std::size_t distance, Bytes bytes);
 
   Endpoint& endpoint_;
@@ -51,7 +55,8 @@ class FrameReceiver {
   Instant last_arrival_;
   std::uint8_t duplicates_ = 0;
   std::uint8_t marks_size_ = 0;
-  std::array<std::uint8_t, 2 * wire::max_reported_marks> marks_{};
+  // Made at the first mark.
+  std::unique_ptr<Marks> marks_;
 };
 
 }  // namespace verbline

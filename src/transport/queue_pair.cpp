@@ -84,9 +84,20 @@ Refusal QueuePair::check_send(const ibv_send_wr& request) const {
   return send_queue_.check(request);
 }
 
+// On a NIC a send keeps its place until its completion is polled, so a completion queue as deep as
+// the send queue cannot overrun. Here that is counted only when the queue might.
+bool QueuePair::has_send_room(std::size_t count) const {
+  const std::size_t wanted = send_queue_.size() + count;
+  if (wanted > send_queue_.capacity()) return false;
+  const CompletionQueue& completions = *endpoint_.config.send_completions;
+  return completions.size() + wanted <= completions.capacity() ||
+         completions.capacity() < send_queue_.capacity() ||
+         wanted + completions.count_sends_of(qpn()) <= send_queue_.capacity();
+}
+
 Refusal QueuePair::post_send(const ibv_send_wr& request) {
   if (const Refusal refusal = check_send(request)) return refusal;
-  if (send_queue_.full()) {
+  if (!has_send_room()) {
     return {ENOMEM, "the send queue is full; wait for completions or raise max_send_wr"};
   }
   requester_->post(request);

@@ -41,7 +41,8 @@ class QueuePair final : private Timer {
   Refusal check_send(const ibv_send_wr& request) const;
   Refusal post_send(const ibv_send_wr& request);
   Refusal post_receive(const ibv_recv_wr& request);
-  std::uint32_t send_room() const { return send_queue_.capacity() - send_queue_.size(); }
+  bool has_send_room(std::size_t count = 1) const;
+  std::uint32_t unfinished_sends() const { return send_queue_.size(); }
 
   // Moves it to ERR with the next burst. Safe inside a management agent.
   void fail(const char* cause);

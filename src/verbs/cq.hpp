@@ -1,5 +1,6 @@
 #pragma once
 
+#include "handler/handler.hpp"
 #include "queue/completion_queue.hpp"
 #include "verbs/domains.hpp"
 
@@ -44,6 +45,7 @@ void install_extended_polling(ibv_cq_ex& cq);
 template <typename Take>
 int poll_with(SoftCq& cq, Take&& take) {
   if (cq.device.inherited()) return -EIO;
+  if (Handler::runs_on_this_thread()) return -inside_handler.error;
   for (;;) {
     Progress::Lock lock(cq.home.progress);
     cq.queue.finish_purges();

@@ -29,6 +29,7 @@ void end_poll(ibv_cq_ex* cq) { pthread_mutex_unlock(&cq->mutex); }
 
 int start_poll(ibv_cq_ex* cq, ibv_poll_cq_attr* attr) {
   if (attr && attr->comp_mask != 0) return EINVAL;
+  if (Handler::runs_on_this_thread()) return inside_handler.error;
   pthread_mutex_lock(&cq->mutex);
   const int error_number = next_poll(cq);
   if (error_number != 0) end_poll(cq);

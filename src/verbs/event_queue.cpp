@@ -7,28 +7,29 @@
 #include <cerrno>
 #include <cstring>
 #include <new>
+#include <thread>
 #include <utility>
 
 #include "base/log.hpp"
+#include "base/time.hpp"
 #include "device/setup_failure.hpp"
 
 namespace verbline::verbs {
 
-void Unacknowledged::add() {
-  const std::lock_guard lock(mutex_);
-  ++count_;
-}
-
 void Unacknowledged::acknowledge(unsigned count) {
-  const std::lock_guard lock(mutex_);
-  count_ -= std::min<std::uint64_t>(count, count_);
-  if (count_ == 0) none_.notify_all();
+  std::uint64_t left = count_;
+  while (!count_.compare_exchange_weak(left, left - std::min<std::uint64_t>(count, left))) {
+  }
 }
 
+// It naps, as the wait is rare and short, and a condition variable would swell every queue pair.
 void Unacknowledged::wait_for_none() {
-  std::unique_lock lock(mutex_);
-  if (count_ > 0) log::info("a destroy call waits for {} events to be acknowledged", count_);
-  none_.wait(lock, [this] { return count_ == 0; });
+  if (const std::uint64_t left = count_) {
+    log::info("a destroy call waits for {} events to be acknowledged", left);
+  }
+  for (Duration nap = 10us; count_ > 0; nap = std::min<Duration>(nap + nap / 4, 20ms)) {
+    std::this_thread::sleep_for(nap);
+  }
 }
 
 EventQueue::EventQueue() : tokens_(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE)) {

@@ -2,7 +2,7 @@
 
 #include <infiniband/verbs.h>
 
-#include <condition_variable>
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -16,7 +16,7 @@ namespace verbline::verbs {
 // outlive them.
 class Unacknowledged {
  public:
-  void add();
+  void add() { ++count_; }
   void acknowledge(unsigned count);
   // A cancellation point.
   void wait_for_none();
@@ -27,9 +27,7 @@ class Unacknowledged {
   // Under the lock of the one queue that its events go to: the number of the newest, or zero.
   std::uint64_t newest_queued_ = 0;
 
-  std::mutex mutex_;
-  std::condition_variable none_;
-  std::uint64_t count_ = 0;
+  std::atomic<std::uint64_t> count_ = 0;
 };
 
 // Asynchronous or completion events, behind a descriptor that is readable while there are any.

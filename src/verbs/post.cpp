@@ -12,6 +12,11 @@ constexpr Refusal inherited{
   return errno = refusal.error;
 }
 
+Refusal check_caller(const Device& device) {
+  if (device.inherited()) return inherited;
+  return Handler::runs_on_this_thread() ? inside_handler : Refusal{};
+}
+
 Progress& guard_of(const SoftQp& qp) { return qp.shard->progress; }
 const std::atomic<Progress*>& guard_of(const SoftSrq& srq) { return srq.home.progress; }
 
@@ -19,8 +24,8 @@ const std::atomic<Progress*>& guard_of(const SoftSrq& srq) { return srq.home.pro
 template <typename Request, typename Soft, typename Post>
 int post_list(const char* verb, const Soft& soft, Request* request, Request** bad, Post&& post) {
   if (!request) return 0;
-  Refusal refusal = inherited;
-  if (!soft.device.inherited()) {
+  Refusal refusal = check_caller(soft.device);
+  if (!refusal) {
     Progress::Lock lock(guard_of(soft));
     while (request && !(refusal = post(*request, lock))) request = request->next;
   }
@@ -83,7 +88,7 @@ Refusal post_all_or_none(SoftQp& qp, std::span<const ibv_send_wr> requests) {
     if (const Refusal refusal = check_window(request)) return refusal;
     if (const Refusal refusal = qp.core->check_send(request)) return refusal;
   }
-  if (requests.size() > qp.core->send_room()) {
+  if (!requests.empty() && !qp.core->has_send_room(requests.size())) {
     return {ENOMEM, "the send queue lacks room; wait for completions or raise max_send_wr"};
   }
   for (const ibv_send_wr& request : requests) static_cast<void>(qp.core->post_send(request));
@@ -93,7 +98,8 @@ Refusal post_all_or_none(SoftQp& qp, std::span<const ibv_send_wr> requests) {
 }  // namespace
 
 int post_batch(SoftQp& qp) {
-  Refusal refusal = qp.device.inherited() ? inherited : qp.batch->refusal();
+  Refusal refusal = check_caller(qp.device);
+  if (!refusal) refusal = qp.batch->refusal();
   if (!refusal) refusal = post_all_or_none(qp, qp.batch->finish());
   return refusal ? report("ibv_wr_complete", qp.wr_id, refusal) : 0;
 }

@@ -7,18 +7,25 @@
 namespace verbline::verbs {
 namespace {
 
-WorkBatch& batch_of(ibv_qp_ex* qp) { return *static_cast<SoftQp*>(qp)->batch; }
+// A handler must not wait for the queue pair's mutex, whose holder may be waiting for the engine.
+WorkBatch& batch_of(ibv_qp_ex* qp) {
+  if (!Handler::runs_on_this_thread()) return *static_cast<SoftQp*>(qp)->batch;
+  thread_local WorkBatch refused(0, {});
+  return refused;
+}
 
 ibv_send_wr& add(ibv_qp_ex* qp, ibv_wr_opcode opcode, std::uint64_t operation) {
   return batch_of(qp).add(*qp, opcode, operation);
 }
 
 void start(ibv_qp_ex* qp) {
-  pthread_mutex_lock(&qp->qp_base.mutex);
+  if (!Handler::runs_on_this_thread()) pthread_mutex_lock(&qp->qp_base.mutex);
   batch_of(qp).clear();
 }
 
-void unlock(ibv_qp_ex* qp) { pthread_mutex_unlock(&qp->qp_base.mutex); }
+void unlock(ibv_qp_ex* qp) {
+  if (!Handler::runs_on_this_thread()) pthread_mutex_unlock(&qp->qp_base.mutex);
+}
 
 int complete(ibv_qp_ex* qp) {
   const int error_number = post_batch(*static_cast<SoftQp*>(qp));

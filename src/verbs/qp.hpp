@@ -24,7 +24,7 @@ struct SoftQp final : ibv_qp_ex, EventSource {
     device.check_own();
     return Progress::Lock(shard->progress);
   }
-  // Resets it for a context that closes, unless another handle shares it.
+  // Resets it for a context that closes, unless one that is still open shares it.
   void stop() const;
 
   Use<SoftPd> domain;

@@ -1,4 +1,5 @@
 // Changing and querying queue pairs, and their multicast groups.
+#include <algorithm>
 #include <bit>
 
 #include "verbs/address_handle.hpp"
@@ -9,7 +10,12 @@
 namespace verbline::verbs {
 
 void SoftQp::stop() const {
-  if (xrcd && xrcd->domain->targets.at(qp_base.qp_num)->handles.size() > 1) return;
+  const auto keeps_it = [this](const SoftQp* other) {
+    return other->owner != owner && other->owner->events;
+  };
+  if (xrcd && std::ranges::any_of(xrcd->domain->targets.at(qp_base.qp_num)->handles, keeps_it)) {
+    return;
+  }
   shard->engine.modify_queue_pair(*core, {.qp_state = IBV_QPS_RESET}, IBV_QP_STATE);
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/log.hpp"
 #include "device/setup_failure.hpp"
+#include "handler/handler.hpp"
 
 namespace verbline::verbs {
 namespace {
@@ -30,6 +31,11 @@ int report_refusal(const char* call, const std::exception& cause) {
     log::info("{}: {}", call, cause.what());
   }
   return errno = error_number_of(cause);
+}
+
+void check_outside_handler() {
+  if (!Handler::runs_on_this_thread()) return;
+  throw SetupFailure(inside_handler.error, "{}", inside_handler.reason);
 }
 
 std::string take_last_refusal() {

@@ -5,11 +5,18 @@
 #include <string>
 #include <type_traits>
 
+#include "queue/limits.hpp"
+
 // How the C entry points turn an exception into errno and a log line.
 namespace verbline::verbs {
 
 // Logs "CALL: cause; remedy", keeps the text, sets errno and returns it.
 int report_refusal(const char* call, const std::exception& cause);
+
+inline constexpr Refusal inside_handler{
+    EDEADLK, "a region's handler called a verb; leave that to the program's own thread"};
+// Throws it as a Failure, if it applies.
+void check_outside_handler();
 
 #pragma GCC visibility push(default)
 // The text of this thread's latest refusal, once. Empty if there was none.
@@ -33,6 +40,7 @@ auto guarded(const char* call, Body&& body) {
   using Result = std::invoke_result_t<Body>;
   static_assert(std::is_void_v<Result> || std::is_pointer_v<Result>);
   try {
+    check_outside_handler();
     if constexpr (std::is_void_v<Result>) {
       body();
       return 0;

@@ -39,6 +39,8 @@ static_assert(!std::is_convertible_v<std::span<int>, Gather>, "unregistered memo
 static_assert(!std::is_convertible_v<Span<const int>, Scatter>, "receiving into const");
 static_assert(!std::is_convertible_v<Region<int>, Gather>, "a temporary region");
 static_assert(!std::is_convertible_v<std::chrono::seconds, Greeting>, "a misplaced timeout");
+static_assert(!std::is_convertible_v<std::chrono::duration<double>, Greeting>);
+static_assert(!std::is_convertible_v<std::string_view, Greeting>, "its address would travel");
 static_assert(sizeof(RemoteSpan<int>) == 24 && std::is_trivially_copyable_v<RemoteSpan<int>>);
 
 constexpr Access everything = Access::remote_read | Access::remote_write | Access::remote_atomic;
@@ -370,9 +372,11 @@ TEST_F(Api, TheDataPathDoesNotAllocate) {
 
 TEST_F(Api, DirectVerbsCountPacketsOnTheSoftDeviceOnly) {
   Pair pair(device, {.mtu = 1024});
-  const Region<char> memory(device, 20 * 1024, everything);
-  ASSERT_EQ(outcome(pair.near, Write{memory.first(10240), memory.remote().subspan(10240)}),
-            Status::success);
+  const Region<char> memory(device, 2048, everything);
+  for (int i = 0; i < 10; ++i) {
+    ASSERT_EQ(outcome(pair.near, Write{memory.first(1024), memory.remote().subspan(1024)}),
+              Status::success);
+  }
   verblinedv_qp_stats stats{};
   if (!device.is_soft()) {
     EXPECT_EQ(verblinedv_query_qp(pair.near.native(), &stats, sizeof(stats)), EOPNOTSUPP);

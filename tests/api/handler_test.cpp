@@ -1,3 +1,5 @@
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <memory>
@@ -119,6 +121,36 @@ TEST_F(Handled, IsReleasedOnceAndMayOwnRegions) {
   EXPECT_FALSE(watched.expired());
   theirs = Region<std::int32_t>(device, 0);
   EXPECT_TRUE(watched.expired());
+}
+
+TEST_F(Handled, AHandlersOwnVerbsAreRefused) {
+  if (is_refused_by_hardware()) return;
+  auto doomed = std::make_unique<Region<char>>(device, 1);
+  const char* const doomed_byte = doomed->data();
+  set_handler(theirs, [&](const RemoteAccess&) {
+    ibv_recv_wr receive{};
+    ibv_recv_wr* bad = nullptr;
+    ibv_wc entry;
+    EXPECT_EQ(ibv_post_recv(pair.far.native(), &receive, &bad), EDEADLK);
+    EXPECT_EQ(ibv_poll_cq(pair.far.sends().native(), 1, &entry), -EDEADLK);
+    EXPECT_TRUE(refused([&] { Region<char>(device, 1); }, "handler called a verb"));
+    doomed.reset();
+    return Outcome::proceed;
+  });
+  EXPECT_EQ(write(), Status::success);
+  EXPECT_EQ(doomed, nullptr);
+  EXPECT_EQ(*doomed_byte, 0) << "memory that is still registered stays mapped";
+}
+
+TEST_F(Handled, AThreadIsNotCancelledInsideAHandler) {
+  if (is_refused_by_hardware()) return;
+  int state = PTHREAD_CANCEL_ENABLE;
+  set_handler(theirs, [&](const RemoteAccess&) {
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return Outcome::proceed;
+  });
+  EXPECT_EQ(write(), Status::success);
+  EXPECT_EQ(state, PTHREAD_CANCEL_DISABLE);
 }
 
 TEST_F(Handled, RefusesBadSetUp) {

@@ -88,7 +88,7 @@ TEST_P(Operations, OnlySolicitedMessagesWakeAQueueArmedForThem) {
   }
   run_for(1ms);
   EXPECT_TRUE(a.sent.empty()) << "neither was signalled";
-  EXPECT_EQ(a.qp->send_room(), 256);
+  EXPECT_EQ(a.qp->unfinished_sends(), 0);
 }
 
 TEST_P(Operations, ArmingAnnouncesWhatArrivedSinceTheLastNotification) {
@@ -142,9 +142,9 @@ TEST_P(Operations, AConversationSendsNoBareAcknowledgements) {
   // Standard mode has no room for one in a request, so there it follows in the same burst.
   const std::uint64_t acks = a.count(Counter::acks_sent);
   EXPECT_TRUE(GetParam() ? acks < 5 : acks > 45) << acks;
-  EXPECT_LT(b.qp->send_room(), 256) << "the last acknowledgement waits for a reply";
+  EXPECT_GT(b.qp->unfinished_sends(), 0) << "the last acknowledgement waits for a reply";
   run_for(200us);
-  EXPECT_EQ(b.qp->send_room(), 256) << "but not for long";
+  EXPECT_EQ(b.qp->unfinished_sends(), 0) << "but not for long";
 }
 
 TEST_P(Operations, ASharedQueueServesReceivesAndWarnsAtItsLimit) {

@@ -279,6 +279,35 @@ TEST_F(Traffic, ClosingAContextStopsWhatWasLeftInIt) {
   EXPECT_EQ(memory[1024], 0);
 }
 
+TEST_F(Traffic, ClosingAContextStopsAnXrcTargetThatOnlyItHasHandlesOn) {
+  ibv_context* other = open_soft_device();
+  ibv_xrcd_init_attr anonymous{IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1, O_CREAT};
+  ibv_qp_init_attr_ex init{.qp_type = IBV_QPT_XRC_RECV,
+                           .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+                           .xrcd = own(ibv_open_xrcd(other, &anonymous), ibv_close_xrcd)};
+  ibv_qp* target = own(create_qp_ex(other, &init), destroy_qp);
+  ibv_qp_open_attr again{IBV_QP_OPEN_ATTR_RESERVED - 1, target->qp_num, init.xrcd, nullptr,
+                         IBV_QPT_XRC_RECV};
+  own(ibv_open_qp(other, &again), destroy_qp);
+  connect(make_qp(qp_init(IBV_QPT_XRC_SEND)), target);
+  ASSERT_EQ(close_device(other), 0);
+  ibv_qp_attr attr{};
+  ASSERT_EQ(query_qp(target, &attr, IBV_QP_STATE, nullptr), 0);
+  EXPECT_EQ(attr.qp_state, IBV_QPS_RESET);
+}
+
+TEST_F(Traffic, PostingUntilTheQueueIsFullNeverOverrunsACompletionQueueAsDeep) {
+  auto init = qp_init();
+  init.send_cq = own(create_cq(context, 16, nullptr, nullptr, 0), destroy_cq);
+  ibv_qp* qp = looped_qp(init);
+  int posted = 0;
+  for (int round = 0; round < 200; ++round) {
+    while (posted < 1000 && write(qp, segment(0, 64), at(1024), mr->rkey) == 0) ++posted;
+    ASSERT_EQ(next_completion(init.send_cq).status, IBV_WC_SUCCESS);
+  }
+  EXPECT_EQ(posted, 16 + 199);
+}
+
 TEST_F(Traffic, ThreadsShareAQueuePairWhileOthersComeAndGo) {
   constexpr int rounds = 500;
   ibv_qp* qp = looped_qp(qp_init());
