@@ -68,12 +68,15 @@ using Client = void(const Setup&);
 //   PROGRAM [ARGUMENT...]                        both ends, on 127.0.0.1
 //   PROGRAM listen ADDRESS PORT [ARGUMENT...]    the server
 //   PROGRAM connect HOST PORT [ARGUMENT...]      the client
-inline int run(int argc, char** argv, Server server, Client client) {
+inline int run(int argc, char** argv, Server server, Client client,
+               std::size_t most_arguments = 0) {
   or_exit([&] {
     std::vector<std::string> words(argv + 1, argv + argc);
     const std::string role = words.empty() ? "" : words[0];
-    require(!role.starts_with('-'), "give no role, 'listen ADDRESS PORT' or 'connect HOST PORT'");
-    if (role != "listen" && role != "connect") {
+    const bool is_local = role != "listen" && role != "connect";
+    require(!role.starts_with('-') && words.size() <= most_arguments + (is_local ? 0 : 3),
+            "give no role, 'listen ADDRESS PORT' or 'connect HOST PORT'");
+    if (is_local) {
       Setup setup{verbline::Device::open({.toward = "127.0.0.1"}), "127.0.0.1", 0, words};
       verbline::Listener listener(setup.device, setup.host, 0);
       setup.port = listener.port();

@@ -87,4 +87,4 @@ void send_file(const example::Setup& setup) {
 
 }  // namespace
 
-int main(int argc, char** argv) { return example::run(argc, argv, receive_file, send_file); }
+int main(int argc, char** argv) { return example::run(argc, argv, receive_file, send_file, 2); }

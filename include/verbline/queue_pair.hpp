@@ -46,9 +46,11 @@ class Greeting {
 
   constexpr Greeting() noexcept = default;
 
+  // Not a pointer or a view, whose address would travel, nor a time, which is a misplaced timeout.
   template <typename T>
     requires(std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
-             !std::is_convertible_v<T, std::chrono::nanoseconds> && sizeof(T) <= capacity)
+             !std::ranges::enable_borrowed_range<T> &&
+             !std::is_convertible_v<T, std::chrono::duration<double>> && sizeof(T) <= capacity)
   Greeting(const T& value) noexcept {
     std::memcpy(bytes_.data(), &value, sizeof(T));
   }

@@ -78,6 +78,7 @@ Device& Device::acquire() {
     if (!started) {
       Settings settings = Settings::from_environment();
       log::set_level(settings.log_level);
+      for (const std::string& complaint : misspelt_variables()) log::error("{}", complaint);
       Links links = open_links(settings);
       started = new Device(std::move(settings), std::move(links));
     }

@@ -11,6 +11,7 @@
 #include <charconv>
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <initializer_list>
 #include <utility>
 
@@ -32,10 +33,11 @@ std::string_view trimmed(std::string_view text) {
 std::vector<std::string_view> items_of(std::string_view list) {
   std::vector<std::string_view> items;
   while (!list.empty()) {
-    const auto end = std::min(list.find_first_of(", \t"), list.size());
+    const auto end = std::min(list.find_first_of(", \t\r\n"), list.size());
     if (const auto item = trimmed(list.substr(0, end)); !item.empty()) items.push_back(item);
     list.remove_prefix(std::min(end + 1, list.size()));
   }
+  if (items.empty()) throw Failure(EINVAL, "the list is empty; give an item, or leave it out");
   return items;
 }
 
@@ -65,6 +67,9 @@ unsigned parse_number(std::string_view text, std::string_view what, unsigned low
 Address parse_unicast(std::string_view text) {
   const bool bracketed = text.starts_with('[') && text.ends_with(']');
   const auto address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
+  if (text.find('%') != std::string_view::npos) {
+    throw Failure(EINVAL, "'{}' names a zone; leave that out, as the address implies it", text);
+  }
   if (!address) {
     throw Failure(EINVAL, "'{}' is not an IP address; give one like 192.0.2.7 or 2001:db8::7",
                   text);
@@ -88,7 +93,7 @@ InterfaceAddress parse_interface_address(std::string_view text) {
 
 void parse_addresses(std::string_view text, Settings& settings) {
   const auto items = items_of(text);
-  if (items.empty() || items.size() > max_addresses) {
+  if (items.size() > max_addresses) {
     throw Failure(EINVAL, "{} addresses are given; give from 1 to {}", items.size(), max_addresses);
   }
   for (const auto item : items) {
@@ -259,10 +264,9 @@ void check_combination(const Settings& settings) {
                           : settings.mtu != 0        ? "mtu"
                                                      : nullptr;
   if (dpdk_only && !settings.uses_dpdk()) {
-    throw Failure(EINVAL,
-                  "--{} is for the DPDK link only; "
-                  "drop it, or add --dpdk",
-                  dpdk_only);
+    throw Failure(
+        EINVAL, "--{} is for the DPDK link only; {}", dpdk_only,
+        settings.uses_switch() ? "give it to 'verbline switch'" : "drop it, or add --dpdk");
   }
 }
 
@@ -288,6 +292,22 @@ Settings Settings::from_environment() {
   if (const std::string* path = key_file_override) settings.key_file = *path;
   check_combination(settings);
   return settings;
+}
+
+// Other names are left alone, since scripts use the prefix for their own, such as VERBLINE_ROOT.
+std::vector<std::string> misspelt_variables() {
+  constexpr std::size_t telling = std::string_view("VERBLINE_KEY").size();
+  std::vector<std::string> complaints;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    for (const SettingInfo& setting : table) {
+      const std::string meant = setting.variable();
+      if (name != meant && strncasecmp(*entry, meant.c_str(), telling) == 0) {
+        complaints.push_back(fmt::format("{} is no setting, and is ignored; use {}", name, meant));
+      }
+    }
+  }
+  return complaints;
 }
 
 std::string absolute_path(std::string_view path) {

@@ -70,6 +70,8 @@ struct SettingInfo {
 };
 
 std::span<const SettingInfo> all_settings();
+// A line for each variable that starts as a setting's does, but is none.
+std::vector<std::string> misspelt_variables();
 
 // From the current folder, which the program may leave. Links are kept: they may be moved on.
 std::string absolute_path(std::string_view path);

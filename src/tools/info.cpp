@@ -83,6 +83,8 @@ int run(bool json) {
   } catch (const Failure& failure) {
     return complain(usage_status, failure.what());
   }
+  // Opening the device would start the capture anew.
+  unsetenv("VERBLINE_PCAP");
   const auto devices = survey_devices();
   const auto findings = check_host(devices);
   const auto [name, address] = default_choice();

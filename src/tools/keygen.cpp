@@ -52,6 +52,10 @@ void create(const std::string& path) {
 // By renaming, so that a running program sees the old file or the new one.
 void rotate(const std::string& given) {
   const std::vector<Secret> keys = read_key_file(given);
+  if (keys.size() > 3) {
+    throw Failure(EINVAL, "{} holds {} keys, and rotating keeps two; remove those that may go",
+                  given, keys.size());
+  }
   const std::vector<Secret> next = rotated(keys);
   const std::string path = std::filesystem::canonical(given);
   std::string draft = path + ".XXXXXX";

@@ -94,7 +94,9 @@ void complete(Arguments& arguments) {
     throw Failure(EINVAL, "rdma_cm picks the MTU itself; drop -m or -R");
   }
   const Settings settings = Settings::from_environment();
-  if (options.local && settings.addresses.empty() && !settings.uses_switch()) {
+  const bool has_address =
+      !settings.addresses.empty() || settings.uses_switch() || options.device.gid_index;
+  if (options.local && !has_address) {
     setenv("VERBLINE_ADDR", "127.0.0.1", 1);
   }
   if (options.local && settings.uses_dpdk()) {

@@ -214,7 +214,7 @@ void declare_fabric(Command command, Options& options) {
 void declare_faults(Command command, Options& options) {
   command.group("Faults");
   command.option(
-      "--loss", "PERCENT", "The chance that a packet is lost, up to 50%",
+      "--loss", "SHARE", "The chance that a packet is lost, as 1% or 0.01, up to 50%",
       [&](const std::string& text) { options.scenario.loss = parse_percent(text, 0.5); });
   command.option("--cut", "LEAF:SPINE@TIME,...",
                  "These cables silently drop everything from then on",

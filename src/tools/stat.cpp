@@ -33,8 +33,8 @@ struct Sample {
   Json report;
 };
 
-// By pid.
-using Samples = std::map<pid_t, Sample>;
+// By pid and socket, since containers that share a network may each have a process of one pid.
+using Samples = std::map<std::pair<pid_t, std::string>, Sample>;
 
 Samples take_samples(const Options& options) {
   Samples samples;
@@ -43,18 +43,19 @@ Samples take_samples(const Options& options) {
     const auto text = source.fetch();
     if (!text) continue;
     const Json answer = Json::parse(*text, nullptr, false);
-    Json report = {{"pid", source.pid}, {"answering", answer.is_object()}};
+    const std::string tag = source.socket_name.substr(source.socket_name.rfind('/') + 1);
+    Json report = {{"pid", source.pid}, {"tag", tag}, {"answering", answer.is_object()}};
     if (answer.is_object()) report.update(answer);
-    samples[source.pid] = {clock_now(), std::move(report)};
+    samples[{source.pid, tag}] = {clock_now(), std::move(report)};
   }
   return samples;
 }
 
 Json with_rates(const Samples& samples, const Samples& earlier, Duration interval) {
   Json processes = Json::array();
-  for (const auto& [pid, sample] : samples) {
+  for (const auto& [key, sample] : samples) {
     Json& process = processes.emplace_back(sample.report);
-    const auto before = earlier.find(pid);
+    const auto before = earlier.find(key);
     if (before == earlier.end()) {
       stat::add_rates(process, Json(), seconds_in(interval));
     } else if (before->second.report["answering"] == true) {
@@ -110,7 +111,7 @@ int run(const Options& options) {
   }
   if (options.prometheus) {
     Json processes = Json::array();
-    for (auto& [pid, sample] : earlier) processes.push_back(std::move(sample.report));
+    for (auto& [key, sample] : earlier) processes.push_back(std::move(sample.report));
     print(stat::as_prometheus(processes));
     return 0;
   }

@@ -39,7 +39,7 @@ TEST(Settings, BlankVariablesLeaveTheDefaults) {
 }
 
 TEST(Settings, OrdinaryVariationsAreAccepted) {
-  const Settings settings = settings_from({{"ADDR", " 10.0.0.1/24, [fd00::1]/64 [::1],10.0.0.1,"},
+  const Settings settings = settings_from({{"ADDR", " 10.0.0.1/24, [fd00::1]/64 [::1]\n10.0.0.1,"},
                                            {"DPDK", "--no-pci"},
                                            {"GATEWAY", "10.0.0.254 fd00::fe"},
                                            {"MODE", " Standard\n"},
@@ -72,6 +72,8 @@ TEST(Settings, ABadValueNamesItsVariableAndARemedy) {
                                    {"ADDR", ","},
                                    {"ADDR", "["},
                                    {"GATEWAY", "10.0.0.1,10.0.0.2"},
+                                   {"GATEWAY", ","},
+                                   {"PIN", ","},
                                    {"VLAN", "4095"},
                                    {"ENGINES", "0"},
                                    {"PIN", "3-1"},
@@ -90,6 +92,20 @@ TEST(Settings, ContradictionsAreRefused) {
   EXPECT_NE(refusal_of({{"LINK", "udp"}, {"DPDK", "-l 0"}}).find("contradicts"), std::string::npos);
   EXPECT_NE(refusal_of({{"LINK", "dpdk"}}).find("no address"), std::string::npos);
   EXPECT_NE(refusal_of({{"VLAN", "7"}}).find("--vlan is for the DPDK link"), std::string::npos);
+}
+
+TEST(Settings, RemediesSuitWhatWasGiven) {
+  EXPECT_NE(refusal_of({{"LINK", "switch"}, {"MTU", "9000"}}).find("'verbline switch'"),
+            std::string::npos);
+  EXPECT_NE(refusal_of({{"ADDR", "fe80::1%eth0"}}).find("zone"), std::string::npos);
+}
+
+TEST(Settings, ANearMissOfAVariableIsPointedOut) {
+  settings_from({{"ADDR", "10.0.0.1"}, {"ROOT", "/opt"}, {"KEYFILE", "job.key"}});
+  EXPECT_EQ(misspelt_variables(),
+            std::vector<std::string>{
+                "VERBLINE_KEYFILE is no setting, and is ignored; use VERBLINE_KEY_FILE"});
+  unsetenv("VERBLINE_KEYFILE");
 }
 
 TEST(Settings, TheChoiceOfDevicesHoldsBesideABadValue) {

@@ -11,7 +11,9 @@ keyed=("$verbline" run --key-file "$key")
 
 check "keygen" "$verbline" keygen "$key"
 check "makes a private file" prints '^600$' stat -c %a "$key"
-check "and overwrites nothing" exits_with 1 'exists; .*--rotate' "$verbline" keygen "$key"
+(umask 077 && for _ in 1 2; do "$verbline" keygen -; done >"$work/four.key")
+check "rotating drops no extra keys" exits_with 1 'holds 4 keys' "$verbline" keygen --rotate "$work/four.key"
+check "keygen overwrites nothing" exits_with 1 'exists; .*--rotate' "$verbline" keygen "$key"
 refused() { exits_with 2 "^verbline: .*$1.*; " on a "$verbline" run "${@:2}" -- true; }
 install -m 644 "$key" "$work/public"
 (umask 077 && echo 0123456789abcdef >"$work/short")

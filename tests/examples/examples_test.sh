@@ -26,14 +26,16 @@ check "file_transfer overwrites nothing" exits_with 1 "exists|refused" copies "$
 check "and says what it needs" exits_with 1 "name the file" on a "$examples/file_transfer"
 
 between_hosts() {
-  on a "$examples/$1" listen "$address_a" 7471 "$work/far" >"$work/server.log" &
+  : >"$work/server.log"
+  on a "$examples/$1" listen "$address_a" 7471 "${@:2:1}" >"$work/server.log" &
   wait_until grep -q listening "$work/server.log" &&
-    on b "$examples/$1" connect "$address_a" 7471 "$work/large" && wait $!
+    on b "$examples/$1" connect "$address_a" 7471 "${@:3}" && wait $!
 }
-for example in key_value lock_service cache_blocks detector_stream file_transfer; do
-  rm -f "$work/server.log"
+for example in key_value lock_service cache_blocks detector_stream; do
   check "$example between hosts" between_hosts $example
 done
+check "file_transfer between hosts" between_hosts file_transfer "$work/far" "$work/large"
+check "a mistyped role" exits_with 1 "listen ADDRESS PORT" on a "$examples/key_value" Listen "$address_a" 7471
 check "the file is the same" cmp "$work/large" "$work/far"
 
 for program in "$build"/tests/examples/bin/doc_*; do

@@ -28,7 +28,8 @@ taken = socket.socket(type=socket.SOCK_DGRAM); taken.bind(('$address_b', 4791))
 sys.exit(subprocess.call(sys.argv[1:]))" "${user[@]}" info
 
 check "stat with nothing running" prints "No process" on b "${user[@]}" stat
-on a "${user[@]}" perf write-bw >/dev/null 2>&1 &
+on a "${user[@]}" perf write-bw >"$work/server" 2>&1 &
+wait_until grep -qs "Waiting on" "$work/server"
 ip netns exec "$net-b" "${user[@]}" perf write-bw -D "$limit" -q 2 -t 4 --impair loss=1%,delay=1ms \
   "$address_a" >"$work/client" 2>&1 &
 client=$!
@@ -60,9 +61,21 @@ kill -KILL "$client"
 wait 2>/dev/null
 check "SIGKILL leaves nothing" exits_with 1 "" sockets
 
+# Each is the first process of a container.
+containers=()
+for port in 20001 20002; do
+  start_on b unshare --pid --fork --kill-child "$verbline" perf write-bw -p $port 2>/dev/null
+  containers+=($!)
+done
+check "processes with one pid are both shown" wait_until \
+  json_holds "[p['pid'] for p in d['processes']] == [1, 1]" on b "$verbline" stat --json -i 0.01
+ip netns pids "$net-b" | xargs -r kill -KILL
+wait "${containers[@]}" 2>/dev/null || true
+
 on a "$verbline" perf write-bw --local -n 100 -s 16K --impair loss=5% --pcap "$work/run.pcap" >/dev/null
 on a env VERBLINE_LINK=udp VERBLINE_PCAP="$work/deadline.pcap" \
   "$build/tests/bin/api_test" --gtest_filter='Deadlines.AReceive*' >/dev/null
+on a env VERBLINE_PCAP="$work/run.pcap" "$verbline" info >/dev/null # It must leave the capture whole.
 chmod a+r "$work"/{run,deadline}.pcap
 cp "$tests_dir/../src/tools/share/verbline.lua" "$work/"
 # Wireshark runs no Lua as root.

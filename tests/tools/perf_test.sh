@@ -59,12 +59,18 @@ check "a datagram too large" exits_with 1 "path MTU" locally send-bw -c UD -s 8K
 check "buffers too large" exits_with 1 "lower -s or -q" locally write-bw -s 2G -q 16000
 check "an unknown device" exits_with 1 "use one of .*verbline0" locally write-bw -d nothing0
 check "a path that loses everything" exits_with 1 "stopped answering" locally write-bw --impair loss=100%
+check "nothing arrived is nothing verified" exits_with 1 "stopped answering" \
+  locally write-bw -c UC --verify -n 10 --impair loss=100%
+check "--local with a GID of the host's" prints "server $address_a on" locally write-bw -n 5 -x 0
+check "a path or two within a host" result_holds "r['paths'] <= 2" write-bw -n 2000
 check "no server" exits_with 1 "start the same test there" on b "${perf[@]}" write-bw "$address_a"
 
 # start a|b NAME ARGUMENT...: in the background, with output in $work/NAME and its pid in $NAME.
 start() {
+  : >"$work/$2"
   ip netns exec "$net-$1" env --default-signal=INT "${perf[@]}" "${@:3}" >"$work/$2" 2>&1 &
   printf -v "$2" %s $!
+  [[ $2 == client ]] || wait_until grep -q "Waiting on" "$work/$2"
 }
 # ends_with NAME STATUS PATTERN
 ends_with() {

@@ -138,7 +138,9 @@ std::pair<Tally, Tally> measure(const End& end, std::uint64_t size) {
   rig.add_counters(own);
   const Tally peer = end.control.exchange(own);
   const Tally& target = end.is_client ? peer : own;
-  const bool counts_arrivals = end.plan.test.verb == Verb::send && !end.plan.test.latency;
+  const bool counts_arrivals =
+      !end.plan.test.latency &&
+      (end.plan.test.verb == Verb::send || (end.plan.verify && !end.plan.reliable()));
   if (counts_arrivals && target.arrived == 0) Status(Status::unreachable).or_throw();
   return end.is_client ? std::pair(own, peer) : std::pair(peer, own);
 }
@@ -210,7 +212,8 @@ int run_end(Meeting meeting, const Options& options, bool is_client) {
 
 // Two processes, so that each end has an engine and a CPU figure of its own.
 int run_locally(Options options) {
-  options.port = 0;
+  // Unless one is given, any free port will do.
+  if (options.port == Options().port) options.port = 0;
   std::array<int, 2> ends{};
   const pid_t child =
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? fork() : -1;

@@ -162,8 +162,8 @@ class Exposition {
   void add(const Json& item, const std::string& prefix, const std::string& labels) {
     std::string details;
     for (const auto& [name, value] : item.items()) {
-      const bool names_it =
-          name == "pid" || name == "command" || name == "qpn" || name == "id" || name == "path";
+      const bool names_it = name == "pid" || name == "tag" || name == "command" || name == "qpn" ||
+                            name == "id" || name == "path";
       if (names_it) continue;
       if (value.is_string() || name == "peer_qpn") {
         if (!value.is_null()) details += label(name, word(item, name));
@@ -252,6 +252,7 @@ std::string as_prometheus(const Json& processes) {
   Exposition exposition;
   for (const Json& process : processes) {
     std::string labels = Exposition::label("pid", word(process, "pid"));
+    if (process.contains("tag")) labels += Exposition::label("tag", word(process, "tag"));
     if (process.contains("command"))
       labels += Exposition::label("command", word(process, "command"));
     exposition.add(process, "", labels);
