@@ -19,8 +19,8 @@ for layer in "${layers[@]}"; do
   fi
 done
 
-if grep -rsnE '<(thread|mutex|unistd\.h|sys/socket\.h)>|_clock::now|clock_gettime|base/clock\.hpp' \
-  memory queue congestion transport deadline cm engine; then
-  complain "a protocol layer uses a socket, a clock or a thread"
-fi
+found=0
+grep -rnE '<(thread|mutex|unistd\.h|sys/socket\.h)>|_clock::now|clock_gettime|base/clock\.hpp' \
+  memory queue congestion transport deadline cm engine || found=$?
+((found == 1)) || complain "a protocol layer uses a socket, a clock or a thread, or is missing"
 exit $status

@@ -7,6 +7,8 @@ target_compile_options(traffic PRIVATE -O1)
 target_link_libraries(traffic PRIVATE verbline::verbline Threads::Threads)
 
 verbline_script_test(faults faults_test.sh)
+# Six cases run at once, and one that is starved for seconds loses a healthy connection.
+set_tests_properties(faults PROPERTIES PROCESSORS 2)
 verbline_script_test(soak soak ARGS 8)
 
 # It links the shared library, so that the preload's hooks reach the same device.

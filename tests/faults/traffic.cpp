@@ -29,7 +29,8 @@ constexpr std::uint16_t port = 7471;
 constexpr int connection_failed = 3;
 constexpr std::uint64_t rounds_until_flowing = 10;
 
-std::map<std::string, long> options{
+// Never destroyed, since threads go on using it while the process exits.
+auto& options = *new std::map<std::string, long>{
     {"connections", 2},
     // A connection is replaced after at most this many; 0 is never.
     {"rounds", 0},

@@ -23,8 +23,7 @@ check "bare LD_PRELOAD is enough" prints PORT_ACTIVE "${bare[@]}" ibv_devinfo
 check "a bad variable fails the verb with one line" \
   exits_with 1 "^verbline: ibv_open_device: VERBLINE_LINK: 'tcp' is not known; use" \
   "${bare[@]}" VERBLINE_LINK=tcp ibv_devinfo
-check "the soft device can be hidden" \
-  exits_with 1 '' bash -c '"$@" ibv_devices | grep verbline0' - "${bare[@]}" VERBLINE_DEVICES=real
+check "the soft device can be hidden" lacks verbline0 "${bare[@]}" VERBLINE_DEVICES=real ibv_devices
 check "dlopen and dlvsym reach it" prints '^device verbline0' "${bare[@]}" "$build/tests/bin/dlopen_user"
 check "dlopen keeps the caller's RUNPATH" prints '^plug-in 42' "${bare[@]}" "$build/tests/bin/dlopen_user"
 

@@ -12,7 +12,7 @@ covers() {
   local path
   path=$(ldconfig -p | awk -v name="$1" '$1 == name && !found++ { print $NF }')
   exports "$path" | grep @@ | grep -v PRIVATE >"$work/wanted" || return
-  ! exports "$preload" | comm -23 "$work/wanted" - | grep .
+  exports "$preload" >"$work/offered" && lacks . comm -23 "$work/wanted" "$work/offered"
 }
 
 only() { exports -C "$1" >"$work/found" && [[ -s $work/found ]] && ! grep -vE "$2" "$work/found"; }
@@ -28,6 +28,6 @@ check "the preload exports nothing else" \
   only "$preload" "@@(IBVERBS|RDMACM)_1\.[0-9]+$|^(ibv_query_gid_type|$hooks)$"
 check "libverbline.so exports only its own names" \
   only "$work/lib/libverbline.so" '^(verblinedv_|((typeinfo|typeinfo name|vtable) for )?verbline::).*@@VERBLINE_'
-has_no_empty_run_path() { ! readelf -d "$@" | grep -E 'r(un)?path: .*(\[:|::|:\])'; }
-check "no library is looked for in the current folder" has_no_empty_run_path "$preload" "$verbline"
+check "no library is looked for in the current folder" \
+  lacks 'r(un)?path: .*(\[:|::|:\])' readelf -d "$preload" "$verbline"
 finish

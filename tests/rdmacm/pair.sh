@@ -2,7 +2,8 @@
 # Runs a server and a client that meet through rdma_cm. Source it after system/lib.sh.
 # shellcheck disable=SC2154
 
-# A server shows no sign that it listens, so a client that came too early is run again.
+# A server shows no sign that it listens, so a client that came too early is run again. That will not
+# do for one with several connections, of which some may have been taken: see await_listeners.
 too_early='REJECTED|UNREACHABLE, error: 1|Connection refused|CM event.* 8'
 
 # until_heard LOG SERVER_PID HOST COMMAND...
@@ -16,15 +17,24 @@ until_heard() {
   done
 }
 
+listens_in() { (($(grep -cs 'rdma_cm listens' "$1") + 0 >= $2)); }
+
+# await_listeners LOG [COUNT]: for servers that run on Verbline with VERBLINE_LOG=info.
+await_listeners() { wait_until listens_in "$1" "${2:-1}"; }
+
 # meet SERVER_COMMAND... -- CLIENT_COMMAND...: both must succeed. Prints their output.
 meet() {
-  local server_command=() server status=0 log=$work/$BASHPID
+  local server_command=() server status=0 level='' log=$work/$BASHPID
   while [[ $1 != -- ]]; do
     server_command+=("$1")
     shift
   done
-  on a "${server_prefix[@]}" "${server_command[@]}" >"$log.server" 2>&1 &
+  [[ ${server_command[0]} != @(ucmatose|udaddy) ]] || level=info
+  : >"$log.server"
+  VERBLINE_LOG=${level:-${VERBLINE_LOG:-}} \
+    on a "${server_prefix[@]}" "${server_command[@]}" >"$log.server" 2>&1 &
   server=$!
+  [[ -z $level ]] || await_listeners "$log.server" || status=1
   until_heard "$log.client" "$server" "$client_host" "${client_prefix[@]}" "${@:2}" || status=$?
   wait "$server" || status=$?
   cat "$log.server" "$log.client"

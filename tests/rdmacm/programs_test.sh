@@ -46,8 +46,9 @@ check "ib_send_bw -R on UD" meet ib_send_bw -R -F -c UD -s 512 -n 50 -- ib_send_
 
 # The server never ends by itself.
 connect_many() {
-  background a "$work/cmtime" "${run[@]}" cmtime -c 2000
-  until_heard "$work/cmtime.client" "$started" b "${run[@]}" cmtime -c 2000 -s "$address_a" || return
+  VERBLINE_LOG=info background a "$work/cmtime" "${run[@]}" cmtime -c 2000
+  await_listeners "$work/cmtime" || return
+  on b "${run[@]}" cmtime -c 2000 -s "$address_a" >"$work/cmtime.client" 2>&1 || return
   kill -KILL "$started"
   cat "$work/cmtime.client"
   ! grep -E "event: RDMA_CM" "$work/cmtime.client"
@@ -107,12 +108,9 @@ check "mckey received everything" prints "receiving data transfers" cat "$work/m
 
 # on_many_ports a|b COMMAND...: runs 128 copies at once, each with its port as the last argument.
 on_many_ports() { seq 31000 31127 | on "$1" xargs -P 128 -n 1 "${run[@]}" "${@:2}"; }
-all_listen() { (($(grep -c rdma_listen "$work/crowd") == 128)); }
 crowd() {
-  on_many_ports a stdbuf -oL rping -s -d -a "$address_a" -C 1 -S 30 -p >"$work/crowd" 2>&1 &
-  wait_until all_listen || return
-  # A server says so just before it listens.
-  sleep 0.3
+  VERBLINE_LOG=info on_many_ports a rping -s -a "$address_a" -C 1 -S 30 -p >>"$work/crowd" 2>&1 &
+  await_listeners "$work/crowd" 128 || return
   on_many_ports b rping -c -a "$address_a" -V -v -C 1 -S 30 -p 2>&1 | sort | uniq -c
   wait $!
 }
@@ -126,7 +124,7 @@ silent_death() {
   client=$!
   wait_until grep -q rdma-ping "$work/doomed"
   kill -KILL "$started"
-  wait "$client" || (($? != 137))
+  wait "$client" || (($? != 137)) || return
   cat "$work/left"
 }
 check "a peer that was alone on its host is killed" prints "DISCONNECT|completion failed" silent_death

@@ -26,8 +26,7 @@ copy_file() {
   background a "$work/rcopy" "${server_prefix[@]}" rcopy
   until_heard "$work/rcopy.client" "$started" b "${client_prefix[@]}" rcopy "$work/original" "$address_a:$work/copy"
   cat "$work/rcopy.client"
-  wait_until cmp "$work/original" "$work/copy"
-  kill -KILL "$started"
+  wait_until cmp "$work/original" "$work/copy" && kill -KILL "$started"
 }
 check "rcopy" copy_file
 
@@ -35,8 +34,8 @@ has_udp_port() { [[ -n $(on a ss -Huln "sport = :$1") ]]; }
 ping_datagrams() {
   background a "$work/udpong" "${server_prefix[@]}" udpong -b "$address_a" -p 7174
   wait_until has_udp_port 7174
-  on b "${client_prefix[@]}" udpong -s "$address_a" -p 7174 -S 1000 -C 100 -T e
-  kill -KILL "$started"
+  on b "${client_prefix[@]}" udpong -s "$address_a" -p 7174 -S 1000 -C 100 -T e &&
+    kill -KILL "$started"
 }
 check "udpong" prints '^custom +1000 +200 ' ping_datagrams
 

@@ -174,8 +174,14 @@ TEST_F(Rsocket, ConnectsAndFillsUpWithoutBlocking) {
   EXPECT_TRUE(fails_with(rs::read(active, &byte, 1), EAGAIN));
 
   Data block(1 << 20);
-  while (wait_for(active, POLLOUT, 50) != 0) rs::write(active, block.data(), block.size());
-  EXPECT_TRUE(fails_with(rs::write(active, block.data(), 1), EAGAIN));
+  std::size_t written = 0;
+  for (int tries = 0; tries < 600; ++tries) {
+    const bool writable = wait_for(active, POLLOUT, 50) != 0;
+    const ssize_t count = rs::write(active, block.data(), block.size());
+    if (count < 0 && !writable && written >= 65536) break;
+    written += std::max<ssize_t>(count, 0);
+  }
+  EXPECT_EQ(errno, EAGAIN);
   ASSERT_EQ(rs::recv(passive, block.data(), 65536, MSG_WAITALL), 65536);
   EXPECT_EQ(wait_for(active, POLLOUT), POLLOUT);
 }

@@ -2,21 +2,23 @@
 # Stock programs on several engines, on each link that can have them.
 # shellcheck source=tests/system/lib.sh
 source "$(dirname "$0")/lib.sh"
-need ucmatose ib_write_bw taskset
+# shellcheck source=tests/rdmacm/pair.sh
+source "$tests_dir/rdmacm/pair.sh"
+need ucmatose ib_write_bw taskset pgrep
 network pair
 af_packet=--vdev=net_af_packet,iface=eth
 
-# Each connection has completion queues of its own, so they are spread over the engines. The client
-# retries until it is let in.
+# Each connection has completion queues of its own, so they are spread over the engines.
 # crowd SERVER_ADDRESS 'OPTIONS OF A' 'OPTIONS OF B'
 # shellcheck disable=SC2086
 crowd() {
-  local ucmatose=(ucmatose -c 6 -C 40 -S 9000 -p $((next_port++)))
-  on a "$verbline" run --log info $2 -- "${ucmatose[@]}" -b "$1" &
-  # A client that arrives as the server begins to listen would make only some of its connections.
-  wait_until on a grep -q '@verbline.*stat' /proc/net/unix
-  sleep 0.5
-  wait_until on "$client_host" "$verbline" run $3 -- "${ucmatose[@]}" -s "$1" && wait $!
+  local ucmatose=(ucmatose -c 6 -C 40 -S 9000 -p $((next_port++))) status=0
+  : >"$work/crowd"
+  on a "$verbline" run --log info $2 -- "${ucmatose[@]}" -b "$1" >"$work/crowd" 2>&1 &
+  await_listeners "$work/crowd" &&
+    on "$client_host" "$verbline" run $3 -- "${ucmatose[@]}" -s "$1" && wait $! || status=$?
+  cat "$work/crowd"
+  return "$status"
 }
 
 agreed='totals:.* extended_connections=6 '
@@ -38,7 +40,7 @@ check "--link udp sends nothing through memory" keeps_to_kernel
 # The field of /proc/PID/task/*/status, for the engines' threads.
 of_threads() {
   local task
-  for task in /proc/"$(ip netns pids "$net-a" | tail -n 1)"/task/*; do
+  for task in /proc/"$(pgrep -P "$idle_server")"/task/*; do
     [[ $(<"$task/comm") != verbline ]] || awk -v field="$1:" '$1 == field { print $2 }' "$task/status"
   done | xargs
 }

@@ -7,7 +7,6 @@ network pair
 run=("${unprivileged[@]}" "$verbline" run)
 
 gids_on() { on "$1" "${run[@]}" "${@:2}" -- ibv_devinfo -v | grep 'GID\['; }
-lacks() { ! "${@:2}" | grep -E -- "$1"; }
 
 check "a namespace has its own address first" prints "0\].*$address_b" gids_on b
 check "and not its neighbour's" lacks "$address_a" gids_on b

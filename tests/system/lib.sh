@@ -7,7 +7,7 @@ tests_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${VERBLINE_BUILD:-$tests_dir/../build}
 testnet=$tests_dir/tools/testnet
 work=$(mktemp -d)
-net=vl$$
+net=vl${work##*.}
 limit=${TEST_TIME_LIMIT:-60} # Seconds for each program.
 failures=0
 next_port=20000
@@ -102,6 +102,12 @@ check() {
 
 # prints PATTERN COMMAND...: the command succeeds, and a line of its output matches.
 prints() { exits_with 0 "$@"; }
+
+# lacks PATTERN COMMAND...: the command succeeds, and no line of its output matches.
+lacks() {
+  local output
+  output=$("${@:2}") && ! grep -E -- "$1" <<<"$output"
+}
 
 # exits_with STATUS PATTERN COMMAND...
 exits_with() {
