@@ -23,9 +23,6 @@ constexpr unsigned polls_to_drive = 8;
 constexpr unsigned posts_to_drive = 16;
 // A wake-up takes some 10 us of a core that the program may need for its answer.
 constexpr Duration shortest_nap = 20us;
-// Past this much fruitless polling, the caller offers its core to whoever it is waiting for.
-constexpr Duration patience_before_yield = 30us;
-constexpr unsigned polls_per_yield = 8;
 constexpr Duration longest_gap_in_request = 50us;
 constexpr Duration longest_answer = 1ms;
 constexpr unsigned bursts_to_catch_up = 64;
@@ -126,9 +123,7 @@ Progress::Purpose Progress::poll(const CompletionQueue& completions) {
     if (departures_expected_ > 0 && engine_.unfinished_request() == now) finish_answer(now);
     return Purpose::poll_found;
   }
-  const bool idle =
-      now - last_work_ > patience_before_yield && ++idle_polls_ % polls_per_yield == 0;
-  return idle ? Purpose::poll_idle : Purpose::poll_empty;
+  return caller_spin_.should_yield(now - last_work_) ? Purpose::poll_idle : Purpose::poll_empty;
 }
 
 // The completion came with the start of the peer's answer, which the caller will spin for. The
@@ -178,7 +173,11 @@ void Progress::finish(Purpose purpose) {
   }
   conclude(purpose);
   release();
-  if (purpose == Purpose::poll_idle) sched_yield();
+  if (purpose == Purpose::poll_idle) {
+    const Instant before = clock_now();
+    sched_yield();
+    caller_spin_.on_yielded(clock_now() - before);
+  }
   errno = saved_errno;
 }
 

@@ -9,6 +9,7 @@
 #include "base/descriptor.hpp"
 #include "base/time.hpp"
 #include "device/quick_clock.hpp"
+#include "device/spinning.hpp"
 #include "engine/engine.hpp"
 #include "link/link.hpp"
 
@@ -151,7 +152,8 @@ class Progress {
   bool may_sleep_ = false;
   unsigned poll_streak_ = 0;
   unsigned post_streak_ = 0;
-  unsigned idle_polls_ = 0;
+  CallerSpin caller_spin_;
+  ThreadSpin thread_spin_;
   // For this many more completions, the caller is expected to stop polling after each.
   unsigned departures_expected_ = 0;
   unsigned departure_term_ = 0;

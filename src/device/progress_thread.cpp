@@ -17,7 +17,6 @@ namespace {
 constexpr int longest_tick_ms = 4;
 // A program that has called nothing for this long is not competing for the core.
 constexpr Duration dormancy = 10ms;
-constexpr Duration spin_after_work = 100us;
 constexpr unsigned shortest_departure_term = 64;
 constexpr unsigned longest_departure_term = 16384;
 constexpr Duration housekeeping_interval = 500ms;
@@ -104,7 +103,7 @@ int Progress::work_locked() {
   if (departures_expected_ > 0 && engine_.last_request() == now) poll_streak_ = post_streak_ = 0;
   const bool dormant = now - last_call_.load(std::memory_order_relaxed) > dormancy;
   if (options_.busy || request_is_arriving(now)) return no_wait;
-  if (dormant && (worked || now - last_work_ < spin_after_work)) return no_wait;
+  if (dormant && thread_spin_.goes_on(worked, now - last_work_)) return no_wait;
 
   const Instant look = next_look(now);
   if (look <= now || (worked && link_.descriptor() < 0)) return no_wait;
