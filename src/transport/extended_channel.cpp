@@ -1,12 +1,15 @@
 #include "transport/extended_channel.hpp"
 
 #include <algorithm>
+#include <optional>
 
 namespace verbline {
 namespace {
 
 // Responses to a peer that has gone are given up after this many. Requests have retry_cnt.
 constexpr unsigned max_probes_for_responses = 32;
+// Sequence numbers start far above it. An optional would go through memory, and stall each packet.
+constexpr std::uint64_t no_frame = 0;
 constexpr std::size_t max_bytes_per_ack = 512 * 1024;
 
 std::shared_ptr<Peer> peer_of(const Endpoint& endpoint, const Terms& terms) {
@@ -153,24 +156,24 @@ bool ExtendedChannel::wants_turn(Lane lane) {
 }
 
 void ExtendedChannel::take_turn(Lane /*lane*/) {
-  std::optional<std::uint64_t> next = sender_.stalled() ? std::nullopt : next_frame();
-  if (!next) return;
+  std::uint64_t next = sender_.stalled() ? no_frame : next_frame();
+  if (next == no_frame) return;
   Route route = endpoint_.route;
   route.path = choose_path();
-  const wire::FrameHeader header = frame_header();
+  wire::FrameHeader header = frame_header();
   Outbox& outbox = endpoint_.environment.outbox;
   TurnBudget budget(*peer_, outbox);
 
   std::size_t sent = 0;
   std::size_t packets = 0;
   std::uint64_t sequence = 0;
-  for (; next; ++packets) {
-    sequence = *next;
+  for (; next != no_frame; ++packets) {
+    sequence = next;
     const std::size_t payload_size = send_frame(sequence, route, header);
     sender_.on_sent(sequence, route.path, window_cost(payload_size));
     sent += window_cost(payload_size);
     if (!budget.spend(payload_size)) {
-      next.reset();
+      next = no_frame;
       continue;
     }
     if (payload_size == endpoint_.mtu) {
@@ -231,10 +234,10 @@ std::uint8_t ExtendedChannel::choose_path() {
 }
 
 // Resends first; then requests and responses share evenly.
-std::optional<std::uint64_t> ExtendedChannel::next_frame() {
+std::uint64_t ExtendedChannel::next_frame() {
   resending_ = sender_.has_lost();
   if (resending_) return sender_.take_lost();
-  if (!sender_.has_room()) return std::nullopt;
+  if (!sender_.has_room()) return no_frame;
   const bool has_request = requester_.prepare();
   if (side_ != nullptr && is_turn_of_side(has_request)) return sender_.add(std::monostate());
   if (responder_.has_response() && !(has_request && responded_last_)) {
@@ -244,7 +247,7 @@ std::optional<std::uint64_t> ExtendedChannel::next_frame() {
       return sender_.add(std::move(*response));
     }
   }
-  if (!has_request) return std::nullopt;
+  if (!has_request) return no_frame;
   responded_last_ = false;
   return sender_.add(requester_.take(peer_->large_payload_size()));
 }
@@ -263,7 +266,7 @@ bool ExtendedChannel::cut(const FrameSender::Content& content, RequestPacket& pa
 }
 
 std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& route,
-                                        wire::FrameHeader header) {
+                                        wire::FrameHeader& header) {
   Outbox& outbox = endpoint_.environment.outbox;
   const FrameSender::Content& content = sender_.content(sequence);
   RequestPacket packet;
@@ -274,9 +277,8 @@ std::size_t ExtendedChannel::send_frame(std::uint64_t sequence, const Route& rou
     packet = {{.opcode = wire::void_opcode, .destination_qpn = endpoint_.attributes.dest_qp_num}};
   }
   header.sequence = static_cast<std::uint32_t>(sequence);
-  if (packet.payload_size > endpoint_.mtu) {
-    header.large_mtu = static_cast<std::uint16_t>(endpoint_.mtu);
-  }
+  header.large_mtu =
+      packet.payload_size > endpoint_.mtu ? static_cast<std::uint16_t>(endpoint_.mtu) : 0;
   packet.headers.ack_request = false;
   OutPacket& out = outbox.add(route, packet.piece_count, packet.payload_size);
   out.header_size = static_cast<std::uint32_t>(

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "transport/channel.hpp"
 #include "transport/frame_receiver.hpp"
@@ -37,11 +36,11 @@ class ExtendedChannel final : public Channel {
   void note_ack_need(const wire::Headers& headers);
   void on_ack_sent();
   void deliver_frame(const wire::Frame& frame);
-  std::optional<std::uint64_t> next_frame();
+  std::uint64_t next_frame();
   bool is_turn_of_side(bool has_request);
   bool cut(const FrameSender::Content& content, RequestPacket& packet);
   // Returns the size of its payload.
-  std::size_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader header);
+  std::size_t send_frame(std::uint64_t sequence, const Route& route, wire::FrameHeader& header);
   // Returns how many it has sent.
   std::size_t repeat_middle_packet(std::size_t most, std::uint8_t path);
   bool wants_ack_after(std::size_t sent);

@@ -92,8 +92,9 @@ bool parse_ack(Bytes body, AckBody& ack) {
   return true;
 }
 
-std::size_t write_deadline_frame(const FrameHeader& header, Headers inner, std::size_t payload_size,
-                                 std::uint8_t* to) {
+[[gnu::noinline]] std::size_t write_deadline_frame(const FrameHeader& header, const Headers& given,
+                                                   std::size_t payload_size, std::uint8_t* to) {
+  Headers inner = given;
   inner.opcode = deadline_layout;
   write_base(inner, payload_size, to);
   to[0] = data_frame_opcode;
