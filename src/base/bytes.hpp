@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -8,6 +9,11 @@ namespace verbline {
 
 using Bytes = std::span<const std::uint8_t>;
 using MutableBytes = std::span<std::uint8_t>;
+
+// Returns the end of the copy. Not std::ranges::copy, which GCC makes a loop over single bytes.
+inline std::uint8_t* copy_bytes(Bytes from, std::uint8_t* to) {
+  return std::copy_n(from.data(), from.size(), to);
+}
 
 // Reads a big-endian field of `Size` bytes at any alignment.
 template <typename T, std::size_t Size = sizeof(T)>

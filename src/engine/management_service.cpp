@@ -48,7 +48,7 @@ void ManagementService::fill_outbox() {
   while (has_output() && outbox.data_room() > 0) {
     const Datagram datagram = output_.pop_front();
     const MutableBytes payload = outbox.next_scratch().first(datagram.mad.size());
-    std::ranges::copy(datagram.mad, payload.begin());
+    copy_bytes(datagram.mad, payload.data());
     const wire::Headers headers{.opcode = datagram_opcode,
                                 .destination_qpn = wire::management_qpn,
                                 .psn = next_psn_++ & wire::psn_mask,
@@ -71,7 +71,7 @@ void ManagementService::receive(const InPacket& raw) {
   if (packet.headers.queue_key != wire::management_queue_key) {
     return environment_.counters.add(Counter::drop_wrong_queue_key);
   }
-  std::ranges::copy(packet.payload, mad.begin());
+  copy_bytes(packet.payload, mad.data());
   if (const std::optional<wire::Offer> offer = wire::parse_offer(mad)) {
     return on_offer(*offer, mad, raw);
   }

@@ -35,7 +35,7 @@ Event::~Event() = default;
 
 // The two kinds of parameter start alike.
 void Event::set_private_data(Bytes data) {
-  std::ranges::copy(data, private_bytes.begin());
+  copy_bytes(data, private_bytes.data());
   param.conn.private_data = data.empty() ? nullptr : private_bytes.data();
   param.conn.private_data_len = static_cast<std::uint8_t>(data.size());
 }

@@ -44,7 +44,7 @@ std::size_t UdpHeader::write(MutableBytes to) const {
   to[6] = static_cast<std::uint8_t>(size);
   to[7] = 0;
   store_big_endian<4>(&to[8], qpn);
-  std::ranges::copy(source.raw(), &to[12]);
+  copy_bytes(source.raw(), &to[12]);
   return size;
 }
 

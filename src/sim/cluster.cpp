@@ -114,7 +114,7 @@ void Cluster::connect(unsigned host, QueuePair& own, unsigned peer_host, const Q
                          .timeout = ack_timeout_for(scenario_),
                          .retry_cnt = 7,
                          .rnr_retry = 7};
-  std::ranges::copy(address_of(peer_host).bytes, attributes.ah_attr.grh.dgid.raw);
+  copy_bytes(address_of(peer_host).bytes, attributes.ah_attr.grh.dgid.raw);
   const auto move_to = [&](ibv_qp_state state, int mask) {
     attributes.qp_state = state;
     hosts_[host].engine().modify_queue_pair(own, attributes, IBV_QP_STATE | mask, address_of(host));

@@ -27,7 +27,7 @@ void mend_gaps(MutableBytes target, Bytes source, const ibv_wc& completion) {
     if (i < count) std::memcpy(&next, target.data() + target.size() + i * sizeof next, sizeof next);
     const MutableBytes gap = target.subspan(end, next.offset - end);
     true_report &= std::ranges::all_of(gap, [](std::uint8_t byte) { return byte == 0; });
-    std::ranges::copy(source.subspan(end, gap.size()), gap.begin());
+    copy_bytes(source.subspan(end, gap.size()), gap.data());
     end = next.end();
     claimed += next.length;
   }

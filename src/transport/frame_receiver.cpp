@@ -54,7 +54,7 @@ void FrameReceiver::note_mark(std::uint32_t sequence) {
 bool FrameReceiver::hold_early(std::size_t distance, Bytes bytes) {
   BufferPool::Buffer buffer = endpoint_.environment.reorder_buffers.take();
   if (!buffer || bytes.size() > buffer->bytes.size()) return false;
-  std::ranges::copy(bytes, buffer->bytes.begin());
+  copy_bytes(bytes, buffer->bytes.data());
   while (held_.size() <= distance) held_.push_back({});
   held_[distance] = {std::move(buffer), bytes.size()};
   endpoint_.count(Counter::reordered_packets);

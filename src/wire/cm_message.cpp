@@ -45,7 +45,7 @@ struct FieldWriter {
     }
   }
   void operator()(const Address& field, unsigned byte) const {
-    std::ranges::copy(field.bytes, body + byte);
+    copy_bytes(field.bytes, body + byte);
   }
 };
 
@@ -179,7 +179,7 @@ Bytes CmMessage::private_data() const {
 
 bool CmMessage::set_private_data(Bytes data, std::size_t offset) {
   if (offset + data.size() > private_data().size()) return false;
-  std::ranges::copy(data, private_bytes.data() + offset);
+  copy_bytes(data, private_bytes.data() + offset);
   return true;
 }
 
@@ -195,7 +195,7 @@ std::optional<CmMessage> CmMessage::parse(const Mad& mad) {
   CmMessage message{.kind = kind, .transaction = header.transaction};
   message.ece_options = header.modifier;
   lay_out(message, FieldReader{&mad[mad_header_size]});
-  std::ranges::copy(Bytes(mad).last(*private_size), message.private_bytes.begin());
+  copy_bytes(Bytes(mad).last(*private_size), message.private_bytes.data());
   return message;
 }
 
@@ -211,7 +211,7 @@ Mad CmMessage::serialize() const {
       .write(mad);
   lay_out(*this, FieldWriter{&mad[mad_header_size]});
   const Bytes data = private_data();
-  std::ranges::copy(data, MutableBytes(mad).last(data.size()).begin());
+  copy_bytes(data, MutableBytes(mad).last(data.size()).data());
   return mad;
 }
 

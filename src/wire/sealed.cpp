@@ -64,7 +64,7 @@ void SealedHeader::write(std::uint8_t* to) const {
   to[sender_block_at] = sender_block;
   to[version_at] = version;
   to[kind_at] = static_cast<std::uint8_t>(kind);
-  std::ranges::copy(session, to + session_at);
+  copy_bytes(session, to + session_at);
   to[steering_block_at] = steering_block;
   store_big_endian<7>(to + counter_at, counter);
 }
@@ -77,7 +77,7 @@ SealedControl SealedControl::read(const std::uint8_t* from) {
 }
 
 void SealedControl::write(std::uint8_t* to) const {
-  std::ranges::copy(addressee, to);
+  copy_bytes(addressee, to);
   store_big_endian<8>(to + 16, challenge);
   store_big_endian<8>(to + 24, value);
 }
@@ -90,7 +90,7 @@ std::uint8_t steering_block_of(Bytes packet) {
     return 0;
   }
   Mad mad;
-  std::ranges::copy(packet.subspan(body_at), mad.begin());
+  copy_bytes(packet.subspan(body_at), mad.data());
   const MadHeader header = MadHeader::read(mad);
   if (header.management_class != cm_class) return static_cast<std::uint8_t>(header.modifier >> 24);
   if (header.attribute == lookup) return 0;

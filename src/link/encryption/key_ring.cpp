@@ -18,7 +18,7 @@ constexpr std::string_view traffic_label = "verbline 1 traffic";
 
 Secret traffic_secret(const MasterKey& master, const wire::SealedHeader& header) {
   std::array<std::uint8_t, traffic_label.size() + 4> info;
-  std::ranges::copy(traffic_label, info.begin());
+  std::copy_n(traffic_label.data(), traffic_label.size(), info.data());
   store_big_endian<4>(&info[traffic_label.size()], header.counter >> TrafficKey::stretch_bits);
   return derive(master.secret, header.session, info);
 }
@@ -33,8 +33,8 @@ auto associated_data(const Route& route, const std::uint8_t* header) {
   constexpr std::size_t variant_at = 4;
   std::array<std::uint8_t, wire::sealed_header_size + 2 * sizeof(Address::bytes)> data;
   auto* to = std::copy_n(header, wire::sealed_header_size, data.data());
-  to = std::ranges::copy(route.source.bytes, to).out;
-  std::ranges::copy(route.destination.bytes, to);
+  to = copy_bytes(route.source.bytes, to);
+  copy_bytes(route.destination.bytes, to);
   data[variant_at] = 0;
   return data;
 }

@@ -28,21 +28,21 @@ void send_arp(Interface& interface, std::uint8_t operation, const Address& own, 
               const Address& target) {
   std::uint8_t* to = interface.append(interface.header_to(mac, Type::arp), arp_size);
   if (to == nullptr) return;
-  to = std::ranges::copy(arp_prefix, to).out;
+  to = copy_bytes(arp_prefix, to);
   *to++ = operation;
-  to = std::ranges::copy(interface.mac(), to).out;
-  to = std::ranges::copy(own.raw(), to).out;
-  to = std::ranges::copy(operation == arp_reply ? mac : Mac{}, to).out;
-  std::ranges::copy(target.raw(), to);
+  to = copy_bytes(interface.mac(), to);
+  to = copy_bytes(own.raw(), to);
+  to = copy_bytes(operation == arp_reply ? mac : Mac{}, to);
+  copy_bytes(target.raw(), to);
 }
 
 void send_ipv6(Interface& interface, std::uint8_t type, std::uint8_t flags, const Address& target,
                const Mac& mac, Route route) {
   std::array<std::uint8_t, options_offset + 8> message{type, 0, 0, 0, flags};
-  std::ranges::copy(target.bytes, &message[8]);
+  copy_bytes(target.bytes, &message[8]);
   message[options_offset] = mac_option_of(type);
   message[options_offset + 1] = 1;
-  std::ranges::copy(interface.mac(), &message[options_offset + 2]);
+  copy_bytes(interface.mac(), &message[options_offset + 2]);
   route.hop_limit = on_link_hops;
   interface.send_icmp(mac, route, message);
 }

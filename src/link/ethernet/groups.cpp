@@ -20,7 +20,7 @@ constexpr Address ipv6_routers{{0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 
 void send_igmp(Interface& interface, const Address& group, const Address& local, bool member) {
   static constexpr std::array<std::uint8_t, 4> router_alert{0x94, 4, 0, 0};
   std::array<std::uint8_t, 8> message{static_cast<std::uint8_t>(member ? 0x16 : 0x17)};
-  std::ranges::copy(group.raw(), &message[4]);
+  copy_bytes(group.raw(), &message[4]);
   ip::write_checksum(message, 2);
 
   const Route route{.source = local, .destination = member ? group : ipv4_routers, .hop_limit = 1};
@@ -29,7 +29,7 @@ void send_igmp(Interface& interface, const Address& group, const Address& local,
                        ip::v4_header_size + router_alert.size() + message.size());
   if (to == nullptr) return;
   to = ip::write_header(route, ip::Protocol::igmp, message.size(), to, router_alert);
-  std::ranges::copy(message, to);
+  copy_bytes(message, to);
 }
 
 // Listeners report from a link-local address; this is the one that the Ethernet address implies.
@@ -44,7 +44,7 @@ void send_mld(Interface& interface, const Address& group, bool member) {
                     .destination = member ? group : ipv6_routers,
                     .hop_limit = 1};
   std::array<std::uint8_t, 24> message{static_cast<std::uint8_t>(member ? 131 : 132)};
-  std::ranges::copy(group.bytes, &message[8]);
+  copy_bytes(group.bytes, &message[8]);
   ip::write_checksum(message, 2,
                      ip::pseudo_header_sum(route, ip::Protocol::icmpv6, message.size()));
 
@@ -53,7 +53,7 @@ void send_mld(Interface& interface, const Address& group, bool member) {
       interface.header_to(mac_of_group(route.destination), Type::ipv6), ip::v6_header_size + size);
   if (to == nullptr) return;
   to = ip::write_header(route, ip::Protocol::hop_by_hop, size, to);
-  std::ranges::copy(message, std::ranges::copy(router_alert, to).out);
+  copy_bytes(message, copy_bytes(router_alert, to));
 }
 
 bool is_query(const ip::Packet& packet) {

@@ -105,7 +105,7 @@ void Interface::send_icmp(const Mac& destination, const Route& route, Bytes mess
   const bool ipv4 = route.destination.is_ipv4();
   const ip::Protocol protocol = ipv4 ? ip::Protocol::icmp : ip::Protocol::icmpv6;
   to = ip::write_header(route, protocol, message.size(), to);
-  std::ranges::copy(message, to);
+  copy_bytes(message, to);
   to[2] = to[3] = 0;
   ip::write_checksum({to, message.size()}, 2,
                      ipv4 ? 0 : ip::pseudo_header_sum(route, protocol, message.size()));

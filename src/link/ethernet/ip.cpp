@@ -101,7 +101,7 @@ std::uint8_t* write_header(const Route& route, Protocol protocol, std::size_t pa
   words[2] |= valid_sum - fold(options + words[0] + words[1] + words[2] + words[3] + words[4]);
 #pragma GCC unroll 5
   for (std::size_t i = 0; i < words.size(); ++i) store_big_endian<4>(to + 4 * i, words[i]);
-  std::ranges::copy(ipv4_options, to + v4_header_size);
+  copy_bytes(ipv4_options, to + v4_header_size);
   return to + size;
 }
 

@@ -109,7 +109,7 @@ void Neighbours::release(const Search& search, const Mac& mac) {
     Header header = packet.header;
     header.destination = mac;
     std::uint8_t* const to = interface_.append(header, packet.bytes.size());
-    if (to != nullptr) std::ranges::copy(packet.bytes, to);
+    if (to != nullptr) copy_bytes(packet.bytes, to);
   }
 }
 

@@ -171,7 +171,7 @@ class SteeredQueue final : public Port {
       ++overflows_;
       return;
     }
-    std::ranges::copy(frame, place);
+    copy_bytes(frame, place);
     writers_[to]->commit();
     written_ |= std::uint64_t{1} << to;
   }

@@ -27,7 +27,7 @@ class BulkCopier {
     if (bypasses_) {
       stream(from, to);
     } else {
-      std::ranges::copy(from, to);
+      copy_bytes(from, to);
     }
     // The first lap still meets the lines as the other kind of store left them.
     bytes_ += from.size();
@@ -51,7 +51,7 @@ class BulkCopier {
     }
     _mm_sfence();
 #endif
-    std::ranges::copy(from.subspan(at), to + at);
+    copy_bytes(from.subspan(at), to + at);
   }
 
   void end_spell() {

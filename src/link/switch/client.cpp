@@ -105,7 +105,7 @@ void Client::deliver(const InPacket& packet) {
   }
   std::uint8_t* const to = writer_.append(label);
   if (to != nullptr) {
-    std::ranges::copy(packet.bytes, to);
+    copy_bytes(packet.bytes, to);
     return link_.counters().add(LinkCounter::packets_forwarded);
   }
   channel_->overflows.fetch_add(1, std::memory_order_relaxed);
