@@ -21,12 +21,12 @@ Pair = tuple[Program, Program]
 
 @contextlib.contextmanager
 def meeting(rig: Rig, server: Sequence[str], client: Sequence[str],
-            client_host: str = CLIENT) -> Iterator[Pair]:
+            client_host: str = CLIENT, client_side: int = 1) -> Iterator[Pair]:
     """Starts two programs that meet on the TCP port given by -p."""
     port = rig.next_port()
     with rig.start(SERVER, 0, [*server, "-p", str(port)]) as serving:
         serving.wait_for_port(port)
-        with rig.start(client_host, 1, [*client, "-p", str(port)]) as asking:
+        with rig.start(client_host, client_side, [*client, "-p", str(port)]) as asking:
             yield serving, asking
 
 
@@ -56,6 +56,9 @@ class Perftest:
     link: str = "udp"
     mode: str = "auto"
     encrypted: bool = False
+    faults: str = "none"
+    # Both ends run on the server's core.
+    one_core: bool = False
 
     def start(self, rig: Rig, *command: str) -> contextlib.AbstractContextManager[Pair]:
         hosts = (SERVER, SERVER if self.link == "host" else CLIENT)
@@ -71,8 +74,8 @@ class Perftest:
             key.write_text(secrets.token_hex(32))
             links = [[*link, "--key-file", str(key)] for link in links]
         server, client = ([str(rig.build / "bin/verbline"), "run", "--mode", self.mode, *link,
-                           "--", *command, "-F"] for link in links)
-        return meeting(rig, server, [*client, ADDRESS[SERVER]], hosts[1])
+                           "--impair", self.faults, "--", *command, "-F"] for link in links)
+        return meeting(rig, server, [*client, ADDRESS[SERVER]], hosts[1], int(not self.one_core))
 
     def stream(self, rig: Rig, seconds: int, operation: str, size: int,
                *more: str) -> list[float]:
@@ -91,9 +94,9 @@ class Perftest:
         return lambda rig, seconds: self.stream(rig, seconds + 2, "write", SMALL, "-f", "1",
                                                 "-q", str(queue_pairs), "-t", "64")[4]
 
-    def latency(self, operation: str) -> Callable[[Rig, int], float]:
+    def latency(self, operation: str, size: int = SMALL) -> Callable[[Rig, int], float]:
         def median(rig: Rig, seconds: int) -> float:
-            with self.start(rig, f"ib_{operation}_lat", "-s", str(SMALL),
+            with self.start(rig, f"ib_{operation}_lat", "-s", str(size),
                             "-n", str(seconds * ROUND_TRIPS_PER_SECOND)) as pair:
                 return last_row(pair, seconds)[4]
         return median

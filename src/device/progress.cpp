@@ -113,7 +113,7 @@ Progress& Progress::acquire(const std::atomic<Progress*>& home) {
 Progress::Purpose Progress::poll(const CompletionQueue& completions) {
   const Instant now = clock_.now();
   note_call(now);
-  if (!thread_drives_.load(std::memory_order_relaxed) || (may_sleep_ && !completions.empty())) {
+  if (!thread_drives() || (may_sleep_ && !completions.empty())) {
     poll_streak_ = 0;
   } else if (++poll_streak_ >= polls_to_drive) {
     take_from_thread(now);
@@ -142,7 +142,7 @@ bool Progress::request_is_arriving(Instant now) const {
 // A caller that drives but always finds its completions at once, as a datagram sender does, must
 // still receive and fire timers for the rest of the process.
 bool Progress::poll_is_overdue(Instant now) const {
-  return !thread_drives_.load(std::memory_order_relaxed) && now - last_poll_ > longest_pause;
+  return !thread_drives() && now - last_poll_ > longest_pause;
 }
 
 bool Progress::poll_engine(Instant now) {
@@ -183,7 +183,7 @@ void Progress::finish(Purpose purpose) {
 
 // True if it has arranged for the thread to send the post, with those that follow.
 bool Progress::after_post() {
-  const bool caller_drives = !thread_drives_.load(std::memory_order_relaxed);
+  const bool caller_drives = !thread_drives();
   post_streak_ = std::min(post_streak_ + 1, posts_to_drive);
   const bool streams = post_streak_ == posts_to_drive;
   const bool caller_returns = caller_drives && (departures_expected_ == 0 || streams);
@@ -230,8 +230,7 @@ void Progress::conclude(Purpose purpose) {
     may_sleep_ = true;
     give_to_thread();
   }
-  if (purpose != Purpose::nothing && thread_drives_.load(std::memory_order_relaxed) &&
-      !thread_spins_) {
+  if (purpose != Purpose::nothing && thread_drives() && !thread_spins_) {
     wake_thread_by(options_.busy ? engine_.now() : next_look(engine_.now()), engine_.now());
   }
 }

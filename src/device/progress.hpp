@@ -69,6 +69,8 @@ class Progress {
   // Sends the acknowledgements owed and ends the thread. Callers can still drive the engine.
   void stop();
 
+  bool thread_drives() const { return thread_drives_.load(std::memory_order_relaxed); }
+
   // The child must never use or destroy this object afterwards.
   void after_fork_in_child();
 

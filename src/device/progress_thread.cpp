@@ -70,8 +70,7 @@ void Progress::run() {
 }
 
 bool Progress::caller_is_driving(Instant now) const {
-  return !thread_drives_.load(std::memory_order_relaxed) &&
-         now - last_call_.load(std::memory_order_relaxed) <= longest_pause;
+  return !thread_drives() && now - last_call_.load(std::memory_order_relaxed) <= longest_pause;
 }
 
 // Each look costs a busy core some 20 us, so they grow rarer while the caller keeps driving. Should
@@ -93,7 +92,7 @@ int Progress::work() {
 int Progress::work_locked() {
   const Instant now = clock_.now();
   if (caller_is_driving(now)) return tick_ms;
-  const bool abandoned = !thread_drives_.load(std::memory_order_relaxed);
+  const bool abandoned = !thread_drives();
   if (abandoned) give_to_thread();
 
   const bool worked = poll_engine(now);

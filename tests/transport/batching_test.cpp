@@ -88,5 +88,21 @@ TEST(Batches, ThePostedTailWaitsForCompanyOnlyBehindPacketsInFlight) {
   EXPECT_EQ(sent, 34 * 4096);
 }
 
+TEST(Batches, SmallUnreliablePostsMayWaitBehindTheFirstSinceAPoll) {
+  Rig rig(true, true);
+  rig.connect({}, IBV_QPT_UC);
+  const auto may_wait = [&](std::uint32_t size) {
+    rig.a.post(request(IBV_WR_RDMA_WRITE, rig.b), {rig.a.segment(0, size)});
+    const bool waits = rig.a.engine.posts_can_wait();
+    rig.a.engine.transmit(rig.now);
+    return waits;
+  };
+  EXPECT_FALSE(may_wait(8));
+  EXPECT_TRUE(may_wait(8));
+  EXPECT_FALSE(may_wait(4096));
+  rig.a.engine.poll(rig.now);
+  EXPECT_FALSE(may_wait(8));
+}
+
 }  // namespace
 }  // namespace verbline::test

@@ -130,14 +130,14 @@ TEST_P(Operations, AFenceWaitsForEarlierReads) {
 
 TEST_P(Operations, AConversationSendsNoBareAcknowledgements) {
   establish();
-  const auto say = [this](Host& speaker, Host& listener) {
-    listener.post_receive(0, {listener.segment(0, 8)});
-    speaker.post({.opcode = IBV_WR_SEND}, {speaker.segment(8, 8)});
+  const auto say = [this](Host& speaker, Host& listener, std::uint32_t size) {
+    listener.post_receive(0, {listener.segment(0, size)});
+    speaker.post({.opcode = IBV_WR_SEND}, {speaker.segment(size, size)});
     ASSERT_EQ(next(listener.received).status, IBV_WC_SUCCESS);
   };
   for (int i = 0; i < 50; ++i) {
-    say(a, b);
-    say(b, a);
+    say(a, b, i % 2 == 0 ? 8 : 8000);
+    say(b, a, 8);
   }
   // Standard mode has no room for one in a request, so there it follows in the same burst.
   const std::uint64_t acks = a.count(Counter::acks_sent);

@@ -60,5 +60,63 @@ TEST_F(Driving, ACallerThatAlwaysFindsCompletionsStillReceives) {
   EXPECT_TRUE(arrived());
 }
 
+TEST_F(Driving, AProgramThatMaySleepOnAnEventLeavesTheLinkToTheThread) {
+  connect(IBV_QPT_UC);
+  Progress::Lock(progress).will_block();
+  for (int i = 0; i < 200; ++i) {
+    send();
+    ASSERT_TRUE(progress.thread_drives());
+  }
+  while (!arrived() && clock_now() < limit) std::this_thread::sleep_for(100us);
+  EXPECT_TRUE(arrived());
+}
+
+TEST_F(Driving, AProgramThatSpinsOnMemoryBetweenPostsSoonLeavesTheLinkToTheThread) {
+  connect(IBV_QPT_UC);
+  int taken = 0;
+  for (int i = 0; i < 400; ++i) {
+    send();
+    taken += progress.thread_drives() ? 0 : 1;
+    while (!arrived()) ASSERT_LT(clock_now(), limit);
+    Progress::Lock lock(progress);
+    lock.caused_nothing();
+    host.received.pop();
+    host.post_receive(0, {});
+  }
+  EXPECT_LT(taken, 5);
+}
+
+TEST(Spinning, ACallerYieldsEarlyOnlyWhileItsCoreComesBackSoon) {
+  CallerSpin spin;
+  const auto yields_in_16_polls = [&](Duration quiet) {
+    int yields = 0;
+    for (int i = 0; i < 16; ++i) yields += spin.should_yield(quiet) ? 1 : 0;
+    return yields;
+  };
+  EXPECT_EQ(yields_in_16_polls(1us), 0);
+  EXPECT_EQ(yields_in_16_polls(1ms), 2);
+  for (const auto& [away, yields] : {std::pair<Duration, int>(10us, 4), {3ms, 0}, {300ns, 0}}) {
+    spin.on_yielded(away);
+    EXPECT_EQ(yields_in_16_polls(1us), yields);
+  }
+}
+
+TEST(Spinning, TheThreadSpinsOnlyWhileThatPays) {
+  ThreadSpin spin;
+  const auto spins_in_1000_packets = [&](bool next_comes_in_time) {
+    int spins = 0;
+    for (int i = 0; i < 1000; ++i) {
+      EXPECT_TRUE(spin.goes_on(true, 0us));
+      spins += spin.goes_on(false, 1us) ? 1 : 0;
+      if (next_comes_in_time) continue;
+      EXPECT_FALSE(spin.goes_on(false, 1ms));
+    }
+    return spins;
+  };
+  EXPECT_EQ(spins_in_1000_packets(true), 1000);
+  EXPECT_LT(spins_in_1000_packets(false), 20);
+  EXPECT_GT(spins_in_1000_packets(true), 850);
+}
+
 }  // namespace
 }  // namespace verbline::test
