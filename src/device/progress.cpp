@@ -19,8 +19,10 @@ namespace {
 
 // A caller drives once it has polled this often with no long pause, and until it makes one.
 constexpr unsigned polls_to_drive = 8;
-// Or has posted this often, as one that fills deep queues does.
+// Or has posted this often and done little in between, as one that fills deep queues does.
 constexpr unsigned posts_to_drive = 16;
+constexpr Duration longest_gap_in_run = 5us;
+constexpr unsigned posts_per_look = 8;
 // A wake-up takes some 10 us of a core that the program may need for its answer.
 constexpr Duration shortest_nap = 20us;
 constexpr Duration longest_gap_in_request = 50us;
@@ -113,9 +115,10 @@ Progress& Progress::acquire(const std::atomic<Progress*>& home) {
 Progress::Purpose Progress::poll(const CompletionQueue& completions) {
   const Instant now = clock_.now();
   note_call(now);
-  if (!thread_drives() || (may_sleep_ && !completions.empty())) {
+  post_streak_ = 0;
+  if (!thread_drives() || (may_sleep() && !completions.empty())) {
     poll_streak_ = 0;
-  } else if (++poll_streak_ >= polls_to_drive) {
+  } else if (++poll_streak_ >= polls_to_drive && now - armed_at_ > longest_pause) {
     take_from_thread(now);
   }
   if ((completions.empty() || poll_is_overdue(now)) && poll_engine(now)) note_work();
@@ -136,7 +139,8 @@ void Progress::finish_answer(Instant start) {
 }
 
 bool Progress::request_is_arriving(Instant now) const {
-  return engine_.unfinished_request() != never && now - last_work_ < longest_gap_in_request;
+  return engine_.unfinished_request() != never && now - last_work_ < longest_gap_in_request &&
+         now - engine_.last_request() < longest_pause;
 }
 
 // A caller that drives but always finds its completions at once, as a datagram sender does, must
@@ -183,21 +187,26 @@ void Progress::finish(Purpose purpose) {
 
 // True if it has arranged for the thread to send the post, with those that follow.
 bool Progress::after_post() {
-  const bool caller_drives = !thread_drives();
-  post_streak_ = std::min(post_streak_ + 1, posts_to_drive);
-  const bool streams = post_streak_ == posts_to_drive;
-  const bool caller_returns = caller_drives && (departures_expected_ == 0 || streams);
-  if (caller_returns && engine_.posts_can_wait()) return false;
+  const bool streamed = post_streak_ >= posts_to_drive;
+  const bool looks_at_clock = ++post_streak_ % posts_per_look == 0;
+  if (streamed && !looks_at_clock && !thread_drives() && engine_.posts_can_wait(true)) return false;
+
   const Instant now = clock_.now();
+  const Duration gap = now - last_call_.load(std::memory_order_relaxed);
+  const bool brisk = gap <= longest_gap_in_run * (streamed ? posts_per_look : 1);
   note_call(now);
-  if (!caller_drives && post_streak_ == posts_to_drive) {
-    if (may_sleep_) {
-      if (!engine_.posts_can_wait()) engine_.transmit_batches(now);
-      wake_thread_by(now + 2 * shortest_nap, now);
-      return true;
-    }
-    take_from_thread(now);
+  if (!brisk) post_streak_ = 1;
+  const bool streams = post_streak_ >= posts_to_drive;
+  if (streams && thread_drives() && may_sleep()) {
+    if (!engine_.posts_can_wait(true) && engine_.transmit_batches(now)) note_work();
+    // Arming it again would take back a wake-up that the thread has yet to see.
+    if (timer_due_ > now) wake_thread_by(now + 2 * shortest_nap, now);
+    return true;
   }
+
+  const bool caller_returns = !thread_drives() && brisk && (departures_expected_ == 0 || streams);
+  if (caller_returns && engine_.posts_can_wait(streams)) return false;
+  if (streams && thread_drives()) take_from_thread(now);
   if (poll_is_overdue(now)) {
     if (poll_engine(now)) note_work();
   } else if (caller_returns ? engine_.transmit_batches(now) : engine_.transmit(now)) {
@@ -227,7 +236,7 @@ void Progress::conclude(Purpose purpose) {
     if (!answered) give_to_thread();
   }
   if (purpose == Purpose::block) {
-    may_sleep_ = true;
+    armed_at_ = engine_.now();
     give_to_thread();
   }
   if (purpose != Purpose::nothing && thread_drives() && !thread_spins_) {
@@ -238,7 +247,8 @@ void Progress::conclude(Purpose purpose) {
 void Progress::take_from_thread(Instant now) {
   thread_drives_.store(false, std::memory_order_relaxed);
   drive_start_.store(now, std::memory_order_relaxed);
-  thread_spins_ = may_sleep_ = false;
+  thread_spins_ = false;
+  armed_at_ = {};
   if (link_.descriptor() >= 0) watch(epoll_, EPOLL_CTL_MOD, link_.descriptor(), 0);
   if (!thread_ticks_) wake_thread_by(now + tick, now);
 }

@@ -111,6 +111,9 @@ class Progress {
   }
   void finish(Purpose purpose);
   bool after_post();
+  // The program has armed a queue, and has not been seen to spin on an empty one since. It may fall
+  // asleep after any call, however many it has made in a row.
+  bool may_sleep() const { return armed_at_ != Instant{}; }
   void note_work();
   bool poll_is_overdue(Instant now) const;
   bool poll_engine(Instant now);
@@ -149,9 +152,7 @@ class Progress {
   bool thread_ticks_ = false;
   // It will run the engine again without being woken.
   bool thread_spins_ = false;
-  // The program has armed a queue, and has not been seen to spin on an empty one since. It may fall
-  // asleep after any call, however many it has made in a row.
-  bool may_sleep_ = false;
+  Instant armed_at_;
   unsigned poll_streak_ = 0;
   unsigned post_streak_ = 0;
   CallerSpin caller_spin_;

@@ -108,9 +108,7 @@ bool Engine::poll(Instant now) {
     environment_.timers.fire(now);
     management_.fire();
   }
-  const bool sent = transmit(now);
-  environment_.sent_since_poll = false;
-  return sent || !packets.empty();
+  return transmit(now) || !packets.empty();
 }
 
 void Engine::dispatch(const InPacket& packet) {
@@ -133,10 +131,12 @@ void Engine::settle() {
 bool Engine::transmit(Instant now) {
   environment_.now = now;
   environment_.unsent_cost = 0;
+  environment_.has_unsent_unreliable = false;
   return send_all(0);
 }
 
 bool Engine::transmit_batches(Instant now) {
+  if (environment_.has_unsent_unreliable) return transmit(now);
   environment_.now = now;
   const bool sent = send_all(coalescing_limit);
   if (environment_.ready_peers.empty()) environment_.unsent_cost = 0;
@@ -149,7 +149,6 @@ bool Engine::send_all(std::size_t least_unsent) {
   if (!environment_.ready_peers.empty() || management_.has_output())
     sent = send_burst(least_unsent);
   while (!environment_.acks_due.empty()) sent |= send_burst(least_unsent);
-  environment_.sent_since_poll |= sent;
   return sent;
 }
 
@@ -191,7 +190,10 @@ Instant Engine::deadline() const {
   return std::min({environment_.timers.deadline(), management_.deadline(), link_.deadline()});
 }
 
-bool Engine::posts_can_wait() const { return environment_.unsent_cost < coalescing_limit; }
+bool Engine::posts_can_wait(bool in_long_run) const {
+  return environment_.unsent_cost < coalescing_limit &&
+         (in_long_run || !environment_.has_unsent_unreliable);
+}
 
 Statistics Engine::statistics() const {
   Statistics statistics{.link = environment_.link.name,

@@ -58,8 +58,9 @@ class Engine {
   void release_acks();
   // When poll() has work even if no packet arrives. May be in the past.
   Instant deadline() const;
-  // Whether all that has been posted is little, and is queued behind work in flight.
-  bool posts_can_wait() const;
+  // Whether all that has been posted is little, and is queued behind work in flight. Unreliable
+  // work, to which nothing answers, waits only in a long run of posts.
+  bool posts_can_wait(bool in_long_run) const;
 
  private:
   void dispatch(const InPacket& packet);

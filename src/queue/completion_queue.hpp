@@ -26,7 +26,10 @@ class CompletionQueue {
                            bool ignore_overrun = false);
 
   std::uint32_t capacity() const { return slots_.capacity(); }
-  std::uint32_t size() const { return slots_.size(); }
+  // Whether this many more entries would overrun it.
+  bool would_overrun(std::size_t count) const {
+    return slots_.size() + count > capacity() && !ignore_overrun_;
+  }
   // Looks at every entry.
   std::uint32_t count_sends_of(std::uint32_t qpn) const;
   bool empty() const { return slots_.empty(); }

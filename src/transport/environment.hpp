@@ -74,7 +74,7 @@ struct Environment {
   Instant unfinished_request = never;
   // What has been posted since the last burst, in bytes of window.
   std::size_t unsent_cost = 0;
-  bool sent_since_poll = false;
+  bool has_unsent_unreliable = false;
 };
 
 }  // namespace verbline

@@ -113,7 +113,7 @@ void ExtendedChannel::note_ack_need(const wire::Headers& headers) {
   if (receiver_.has_report() || delay == Duration::zero()) {
     ack_need_ = AckNeed::now;
   } else if (headers.ack_request) {
-    ack_need_ = may_wait && !ack_must_stand_alone_ ? AckNeed::soon : AckNeed::now;
+    ack_need_ = std::max(ack_need_, may_wait ? AckNeed::soon : AckNeed::now);
   } else if (unrequested_ack_due_ == never) {
     // More is coming, unless it is lost.
     unrequested_ack_due_ = endpoint_.now() + delay;

@@ -90,8 +90,7 @@ bool QueuePair::has_send_room(std::size_t count) const {
   const std::size_t wanted = send_queue_.size() + count;
   if (wanted > send_queue_.capacity()) return false;
   const CompletionQueue& completions = *endpoint_.config.send_completions;
-  return completions.size() + wanted <= completions.capacity() ||
-         completions.capacity() < send_queue_.capacity() ||
+  return !completions.would_overrun(wanted) || completions.capacity() < send_queue_.capacity() ||
          wanted + completions.count_sends_of(qpn()) <= send_queue_.capacity();
 }
 
@@ -101,9 +100,7 @@ Refusal QueuePair::post_send(const ibv_send_wr& request) {
     return {ENOMEM, "the send queue is full; wait for completions or raise max_send_wr"};
   }
   requester_->post(request);
-  if (send_queue_.size() == 1 && !follows_others(send_queue_.front())) {
-    endpoint_.environment.unsent_cost = urgent_cost;
-  }
+  if (send_queue_.size() == 1) note_urgency(send_queue_.front());
   if (state() >= IBV_QPS_SQE) requester_->flush();
   unsettle();
   return {};
@@ -111,9 +108,12 @@ Refusal QueuePair::post_send(const ibv_send_wr& request) {
 
 // With packets in flight to that process, an answer will soon bring the next poll. Unreliable ones
 // get no answer, and no window keeps large ones from overrunning their receiver.
-bool QueuePair::follows_others(const SendRequest& request) const {
-  if (endpoint_.reliable()) return channel_ && peer()->in_flight() > 0;
-  return endpoint_.environment.sent_since_poll && request.length < window_cost(0);
+void QueuePair::note_urgency(const SendRequest& first) const {
+  Environment& environment = endpoint_.environment;
+  const bool can_wait =
+      endpoint_.reliable() ? channel_ && peer()->in_flight() > 0 : first.length < window_cost(0);
+  if (!can_wait) environment.unsent_cost = urgent_cost;
+  environment.has_unsent_unreliable |= !endpoint_.reliable();
 }
 
 Refusal QueuePair::post_receive(const ibv_recv_wr& request) {

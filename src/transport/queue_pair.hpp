@@ -69,7 +69,7 @@ class QueuePair final : private Timer {
 
  private:
   void on_timer(Instant now) override;
-  bool follows_others(const SendRequest& request) const;
+  void note_urgency(const SendRequest& first) const;
   void reset();
   void connect(const Address& source);
   void use_channel(std::unique_ptr<Channel> channel);

@@ -88,20 +88,19 @@ TEST(Batches, ThePostedTailWaitsForCompanyOnlyBehindPacketsInFlight) {
   EXPECT_EQ(sent, 34 * 4096);
 }
 
-TEST(Batches, SmallUnreliablePostsMayWaitBehindTheFirstSinceAPoll) {
+TEST(Batches, OnlySmallUnreliablePostsInALongRunWait) {
   Rig rig(true, true);
   rig.connect({}, IBV_QPT_UC);
-  const auto may_wait = [&](std::uint32_t size) {
+  const auto may_wait = [&](std::uint32_t size, bool in_long_run) {
     rig.a.post(request(IBV_WR_RDMA_WRITE, rig.b), {rig.a.segment(0, size)});
-    const bool waits = rig.a.engine.posts_can_wait();
-    rig.a.engine.transmit(rig.now);
+    const bool waits = rig.a.engine.posts_can_wait(in_long_run);
+    rig.a.engine.transmit_batches(rig.now);
+    EXPECT_EQ(rig.a.qp->unfinished_sends(), 0);
     return waits;
   };
-  EXPECT_FALSE(may_wait(8));
-  EXPECT_TRUE(may_wait(8));
-  EXPECT_FALSE(may_wait(4096));
-  rig.a.engine.poll(rig.now);
-  EXPECT_FALSE(may_wait(8));
+  EXPECT_FALSE(may_wait(8, false));
+  EXPECT_TRUE(may_wait(8, true));
+  EXPECT_FALSE(may_wait(4096, true));
 }
 
 }  // namespace

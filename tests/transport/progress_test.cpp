@@ -86,6 +86,22 @@ TEST_F(Driving, AProgramThatSpinsOnMemoryBetweenPostsSoonLeavesTheLinkToTheThrea
   EXPECT_LT(taken, 5);
 }
 
+TEST_F(Driving, APacedSendersPostsLeaveAtOnce) {
+  connect(IBV_QPT_RC);
+  progress.stop();
+  for (int i = 0; i < 100; ++i) poll_sends();
+  for (int i = 0; i < 8; ++i) {
+    for (const Instant due = clock_now() + 60us; clock_now() < due;) continue;
+    const std::uint64_t before = host.count(Counter::request_packets);
+    {
+      Progress::Lock lock(progress);
+      lock.posted_sends();
+      host.post(request(IBV_WR_RDMA_WRITE, host), {});
+    }
+    ASSERT_GT(host.count(Counter::request_packets), before) << i;
+  }
+}
+
 TEST(Spinning, ACallerYieldsEarlyOnlyWhileItsCoreComesBackSoon) {
   CallerSpin spin;
   const auto yields_in_16_polls = [&](Duration quiet) {
