@@ -35,6 +35,11 @@ class Watcher {
   Watcher& operator=(const Watcher&) = delete;
 
   ~Watcher() {
+    // In a forked child the thread is the parent's, and the descriptor would stop it.
+    if (getpid() != process_) {
+      std::construct_at(&thread_);
+      return;
+    }
     eventfd_write(stop_.get(), 1);
     thread_.join();
   }
@@ -54,6 +59,7 @@ class Watcher {
   EventChannel channel_;
   Descriptor stop_;
   std::thread thread_;
+  pid_t process_ = getpid();
 };
 
 namespace {

@@ -25,7 +25,8 @@
 namespace verbline::host_network {
 namespace {
 
-// Calls visit(fields) for each line of a table under /proc. A missing file has no lines.
+// Calls visit(fields) for each line of a table under /proc, while that returns true. A missing file
+// has no lines.
 template <typename Visitor>
 void for_each_row(const char* path, Visitor visit) {
   // "c": reading is no cancellation point.
@@ -36,7 +37,7 @@ void for_each_row(const char* path, Visitor visit) {
     std::vector<std::string_view> fields;
     char* rest = line.data();
     while (const char* field = strtok_r(rest, " \t\n", &rest)) fields.emplace_back(field);
-    visit(fields);
+    if (!visit(fields)) return;
   }
 }
 
@@ -76,13 +77,16 @@ void add_ipv6_addresses(std::vector<LocalAddress>& found) {
   constexpr unsigned unusable = 0x48;
   // The fields are address, interface index, prefix length, scope, flags and interface name.
   for_each_row("/proc/thread-self/net/if_inet6", [&](const auto& fields) {
-    if (fields.size() < 6 || fields[0].size() != 32 || hexadecimal(fields[4]) & unusable) return;
+    if (fields.size() < 6 || fields[0].size() != 32 || hexadecimal(fields[4]) & unusable) {
+      return true;
+    }
     LocalAddress entry{.prefix_length = hexadecimal(fields[2]),
                        .interface_name = std::string(fields[5])};
     for (std::size_t i = 0; i < entry.address.bytes.size(); ++i) {
       entry.address.bytes[i] = static_cast<std::uint8_t>(hexadecimal(fields[0].substr(2 * i, 2)));
     }
     found.push_back(std::move(entry));
+    return true;
   });
 }
 
@@ -108,9 +112,12 @@ bool describe_interface(int socket, LocalAddress& entry) {
 
 std::string default_route_interface() {
   std::string name;
-  // The kernel lists the route with the best metric first. Field 7 is the mask.
+  // The kernel lists routes by destination (field 1), so a large table need not be read, and the
+  // one with the best metric first. Field 7 is the mask.
   for_each_row("/proc/thread-self/net/route", [&](const auto& fields) {
-    if (name.empty() && fields.size() > 7 && fields[7] == "00000000") name = fields[0];
+    if (fields.size() <= 7) return false;
+    if (fields[7] == "00000000") name = fields[0];
+    return name.empty() && (fields[1] == "Destination" || fields[1] == "00000000");
   });
   return name;
 }

@@ -68,8 +68,8 @@ SocketAddress SocketAddress::with_port(std::uint16_t port) const {
 socklen_t SocketAddress::size() const { return address_size(family()); }
 
 void SocketAddress::copy_to(sockaddr* to, socklen_t* room) const {
-  if (!to || !room) return;
-  std::memcpy(to, &storage_, std::min(*room, size()));
+  if (!room) return;
+  if (to) std::memcpy(to, &storage_, std::min(*room, size()));
   *room = size();
 }
 

@@ -1,5 +1,6 @@
 // The socket calls: arguments are checked here, and the socket's kind does the rest.
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -38,11 +39,24 @@ int give_name(const char* call, int fd, bool of_peer, sockaddr* address, socklen
                      [&](Socket& socket, Lock&) { socket.name(of_peer).copy_to(address, size); });
 }
 
+// An older librspreload passes on neither accept4() nor epoll, which go with the type's flags. It
+// counts on such sockets being refused, and leaves them to TCP.
+bool takes_type_flags() {
+  const auto is_preloaded = [](const char* name) {
+    Dl_info found{};
+    return dladdr(dlsym(RTLD_DEFAULT, name), &found) != 0 &&
+           std::strstr(found.dli_fname, "librspreload") != nullptr;
+  };
+  static const bool takes = !is_preloaded("accept") || is_preloaded("accept4");
+  return takes;
+}
+
 }  // namespace
 
 int socket(int domain, int type, int protocol) {
   return run_call("rsocket", [&]() -> Outcome {
     const int kind = type & ~(SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (kind != type && !takes_type_flags()) return -ENOTSUP;
     const bool is_ip = domain == AF_INET || domain == AF_INET6;
     std::shared_ptr<Socket> made;
     if (is_ip && kind == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP)) {

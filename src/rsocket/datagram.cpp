@@ -110,6 +110,8 @@ Outcome Datagram::send(Lock& lock, Pieces& data, int flags, const SocketAddress*
     return std::ranges::all_of(ports_, &DatagramPort::has_room);
   });
   if (waited < 0) return waited;
+  // Room for a new peer needs the completions.
+  if (peers_.size() >= max_peers) poll();
   // An answer may be waiting.
   if (clock_now() >= peer_at(remote).known_until) poll();
   if (error_ != 0) return -std::exchange(error_, 0);

@@ -73,16 +73,16 @@ Outcome Stream::accept(Lock& lock, std::shared_ptr<Stream>& accepted) {
   return 0;
 }
 
+// A repeated call gives neither EALREADY nor EISCONN, on which librspreload would drop the rsocket.
 Outcome Stream::connect(Lock& lock, const SocketAddress& remote) {
-  if (state_ == State::connected || state_ == State::listening) return -EISCONN;
-  const bool started = state_ == State::connecting;
+  if (state_ == State::listening) return -EISCONN;
   if (state_ == State::idle) {
     require(rdmacm::resolve_addr(&id(), nullptr, remote.get(), resolve_timeout_ms) == 0,
             "rdma_resolve_addr");
     state_ = State::connecting;
   }
   const Outcome waited = wait_for_connection(lock, deadline_for(0, options_.send_timeout));
-  if (waited == -EAGAIN) return started ? -EALREADY : -EINPROGRESS;
+  if (waited == -EAGAIN) return -EINPROGRESS;
   // The program may try again with this socket.
   if (state_ == State::failed) start_over();
   return waited;

@@ -1,5 +1,6 @@
 #include <dirent.h>
 #include <poll.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <fstream>
@@ -54,6 +55,28 @@ TEST_F(Connections, CarryGreetingsBothWaysAndThenData) {
   EXPECT_EQ(copy[99], 5);
   QueuePair another(device);
   EXPECT_TRUE(refused([&] { request.accept(another); }, "has been answered"));
+}
+
+TEST_F(Connections, AChildThatDestroysWhatItInheritedLeavesItsParentWorking) {
+  if (!device.is_soft()) return;
+  {
+    QueuePair client(device), server(device);
+    connect(client, server);
+  }
+  const pid_t child = fork();
+  if (child == 0) {
+    {
+      const Listener own_listener = std::move(listener);
+      const Device own_device = std::move(device);
+    }
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  QueuePair client(device), server(device);
+  connect(client, server);
+  EXPECT_TRUE(client.connected());
 }
 
 TEST_F(Connections, EitherEndsLeavingWakesTheOther) {

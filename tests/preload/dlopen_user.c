@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static void* require(void* pointer, const char* what) {
   if (pointer) return pointer;
@@ -16,6 +17,9 @@ static void* require(void* pointer, const char* what) {
   ((__typeof__(name)*)require(dlvsym(library, #name, "IBVERBS_" version), #name))
 
 int main(void) {
+  if (dlopen("libabsent.so", RTLD_NOW) || access("/", F_OK) != 0) return 1;
+  require(dlerror(), "message from dlerror() after a hooked call");
+
   void* library = require(dlopen("libibverbs.so", RTLD_NOW), "libibverbs");
   struct ibv_device** list = require(VERB(ibv_get_device_list, "1.1")(NULL), "list");
   struct ibv_context* context =

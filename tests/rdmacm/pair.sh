@@ -4,7 +4,7 @@
 
 # A server shows no sign that it listens, so a client that came too early is run again. That will not
 # do for one with several connections, of which some may have been taken: see await_listeners.
-too_early='REJECTED|UNREACHABLE, error: 1|Connection refused|CM event.* 8'
+too_early='REJECTED|UNREACHABLE, error: 1|Connection refused|CM event.* 8|^rpoll: '
 
 # until_heard LOG SERVER_PID HOST COMMAND...
 until_heard() {

@@ -45,4 +45,10 @@ client_prefix=("${server_prefix[@]}")
 tcp_segments() { on a cat /proc/net/snmp | awk '$1 == "Tcp:" && $11 ~ /^[0-9]/ { print $11 }'; }
 check "rstream's plain sockets under librspreload" prints '^custom' both rstream "$address_a" -T s -T v -S 100001 -C 5 -I 3
 check "and none of it went by TCP" prints '^0$' tcp_segments
+check "a program that this librspreload cannot serve stays on TCP" on a "${server_prefix[@]}" /usr/bin/python3 -c "
+import socket
+server = socket.create_server(('$address_a', 7175))
+client = socket.create_connection(('$address_a', 7175))
+client.send(b'x')
+assert server.accept()[0].recv(1) == b'x'"
 finish

@@ -169,7 +169,10 @@ TEST_F(Rsocket, ConnectsAndFillsUpWithoutBlocking) {
   EXPECT_EQ(wait_for(listener, POLLIN), POLLIN);
   const int passive = accept();
   EXPECT_EQ(wait_for(active, POLLOUT), POLLOUT);
-  EXPECT_TRUE(fails_with(connect(active), EISCONN));
+  EXPECT_EQ(connect(active), 0) << "as rdma-core's does";
+  socklen_t name_size = 0;
+  EXPECT_EQ(rs::getsockname(active, nullptr, &name_size), 0);
+  EXPECT_EQ(name_size, sizeof(sockaddr_in)) << "by which librspreload tells the family";
   EXPECT_EQ(name_of(passive), service);
   EXPECT_TRUE(fails_with(rs::read(active, &byte, 1), EAGAIN));
 
