@@ -13,6 +13,8 @@ constexpr std::uint8_t default_hop_limit = 64;
 constexpr std::uint16_t partition_mask = 0x7fff;
 // Stands for "too much to keep waiting" in Environment::unsent_cost.
 constexpr std::size_t urgent_cost = std::size_t{1} << 30;
+// A program that signals this rarely is about to wait for that completion, to free its queue.
+constexpr std::uint8_t long_unsignaled_run = 31;
 
 wire::Service service_of(ibv_qp_type type) {
   switch (type) {
@@ -101,6 +103,11 @@ Refusal QueuePair::post_send(const ibv_send_wr& request) {
   }
   requester_->post(request);
   if (send_queue_.size() == 1) note_urgency(send_queue_.front());
+  if ((request.send_flags & IBV_SEND_SIGNALED) == 0 && !endpoint_.config.signal_all) {
+    if (unsignaled_run_ < long_unsignaled_run) ++unsignaled_run_;
+  } else if (std::exchange(unsignaled_run_, 0) == long_unsignaled_run) {
+    endpoint_.environment.unsent_cost = urgent_cost;
+  }
   if (state() >= IBV_QPS_SQE) requester_->flush();
   unsettle();
   return {};

@@ -93,6 +93,7 @@ class QueuePair final : private Timer {
   std::optional<Negotiation> negotiation_;
   AckHold ack_hold_;
   bool draining_ = false;
+  std::uint8_t unsignaled_run_ = 0;
 
   std::array<ListHook<QueuePair>, 2> turn_hooks_{ListHook<QueuePair>{this},
                                                  ListHook<QueuePair>{this}};

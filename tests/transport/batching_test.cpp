@@ -88,6 +88,27 @@ TEST(Batches, ThePostedTailWaitsForCompanyOnlyBehindPacketsInFlight) {
   EXPECT_EQ(sent, 34 * 4096);
 }
 
+TEST(Batches, ARareSignalEndsOne) {
+  Rig rig(true, true);
+  QueuePairConfig config = rig.a.config(IBV_QPT_RC);
+  config.signal_all = false;
+  rig.a.qp = &rig.a.engine.create_queue_pair(config);
+  rig.connect();
+  const auto waits_after = [&](int unsignaled) {
+    ibv_send_wr write = request(IBV_WR_RDMA_WRITE, rig.b);
+    for (int i = 0; i <= unsignaled; ++i) {
+      write.send_flags = i == unsignaled ? IBV_SEND_SIGNALED : 0;
+      rig.a.post(write, {});
+    }
+    const bool waits = rig.a.engine.posts_can_wait(true);
+    rig.a.engine.transmit(rig.now);
+    return waits;
+  };
+  EXPECT_FALSE(waits_after(0)) << "the queue pair was idle";
+  EXPECT_TRUE(waits_after(3));
+  EXPECT_FALSE(waits_after(40));
+}
+
 TEST(Batches, OnlySmallUnreliablePostsInALongRunWait) {
   Rig rig(true, true);
   rig.connect({}, IBV_QPT_UC);
