@@ -7,9 +7,14 @@
 // Ethernet's CRC-32, continued from an earlier result or from zero.
 namespace verbline::wire {
 
-std::uint32_t crc32(std::uint32_t crc, Bytes bytes);
+// How many bits a processor multiplies without carries at a time. Tests ask for narrower ones.
+enum class Multiplier : std::uint8_t { none, bits128, bits256, bits512 };
+extern const Multiplier widest_multiplier;
+
+std::uint32_t crc32(std::uint32_t crc, Bytes bytes, Multiplier multiplier = widest_multiplier);
 // The result is that of the copy, even if `from` changes meanwhile.
-std::uint32_t copy_with_crc32(std::uint32_t crc, Bytes from, std::uint8_t* to);
+std::uint32_t copy_with_crc32(std::uint32_t crc, Bytes from, std::uint8_t* to,
+                              Multiplier multiplier = widest_multiplier);
 
 // Polynomials modulo CRC-32's, in its reflected form: the top bit is the constant term.
 namespace polynomial {

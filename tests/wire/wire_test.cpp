@@ -79,7 +79,7 @@ TEST(Captures, NoTruncatedHeaderParses) {
   }
 }
 
-TEST(Crc32, AgreesWithThePortableCodeAtEverySizeAndAlignment) {
+TEST(Crc32, AgreesWithThePortableCodeAtEverySizeAlignmentAndWidth) {
   SeededRandom random(5);
   for (std::size_t size = 0; size < 4300; size += size < 700 ? 1 : 37) {
     const std::size_t offset = 1 + random.below(32);
@@ -87,10 +87,14 @@ TEST(Crc32, AgreesWithThePortableCodeAtEverySizeAndAlignment) {
     const Bytes bytes = Bytes(source).subspan(offset);
     const auto start = static_cast<std::uint32_t>(random.next());
     const std::uint32_t expected = crc32_gzip_refl_base(start, source.data() + offset, size);
-    Buffer copy(size);
-    ASSERT_EQ(crc32(start, bytes), expected) << size;
-    ASSERT_EQ(copy_with_crc32(start, bytes, copy.data()), expected) << size;
-    ASSERT_TRUE(std::ranges::equal(copy, bytes));
+    for (int width = 0; width <= static_cast<int>(widest_multiplier); ++width) {
+      const auto multiplier = static_cast<Multiplier>(width);
+      Buffer copy(size);
+      ASSERT_EQ(crc32(start, bytes, multiplier), expected) << size << ", " << width;
+      ASSERT_EQ(copy_with_crc32(start, bytes, copy.data(), multiplier), expected)
+          << size << ", " << width;
+      ASSERT_TRUE(std::ranges::equal(copy, bytes));
+    }
   }
 }
 
