@@ -20,6 +20,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/failure.hpp"
+#include "link/udp/ip_socket.hpp"
 #include "wire/headers.hpp"
 
 namespace verbline::host_network {
@@ -151,13 +152,9 @@ std::vector<LocalAddress> addresses() {
 }
 
 std::optional<Address> route_source(const Address& destination) {
-  const bool ipv4 = destination.is_ipv4();
-  sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(wire::roce_port)};
-  sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(wire::roce_port)};
-  void* field = ipv4 ? static_cast<void*>(&four.sin_addr) : &six.sin6_addr;
-  std::memcpy(field, destination.raw().data(), destination.raw().size());
-  auto* name = ipv4 ? reinterpret_cast<sockaddr*>(&four) : reinterpret_cast<sockaddr*>(&six);
-  socklen_t size = ipv4 ? sizeof(four) : sizeof(six);
+  udp::SocketAddress address(destination, wire::roce_port, 0);
+  auto* name = static_cast<sockaddr*>(address.data());
+  socklen_t size = address.size();
 
   const Descriptor probe(socket(name->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   // Not connect(), which is a cancellation point.
@@ -165,7 +162,7 @@ std::optional<Address> route_source(const Address& destination) {
       getsockname(probe.get(), name, &size) < 0) {
     return std::nullopt;
   }
-  return ipv4 ? Address::from_ipv4(field) : Address::from_ipv6(field);
+  return address.address();
 }
 
 }  // namespace verbline::host_network
