@@ -36,7 +36,7 @@ class MemoryLink final : public Link {
   void release(Mailbox mailbox) override { mailboxes_.release(mailbox); }
   bool forward(Mailbox /*mailbox*/, const InPacket& /*packet*/) override { return false; }
 
-  void send(std::span<OutPacket> packets, Instant /*now*/) override {
+  void send(std::span<const OutPacket> packets, Instant /*now*/) override {
     for (const OutPacket& packet : packets) {
       if (used_ + datagram_size(packet) > buffer_.size()) return;
       write_datagram(packet, 0, 0, &buffer_[used_]);

@@ -81,7 +81,7 @@ class CapturingLink final : public LinkWrapper {
   }
 
   // Writes first, so that a request comes before its answer in a shared file.
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     for (const OutPacket& packet : packets) {
       record(packet.route, first_source_port + packet.route.path, packet.size(),
              [&](std::uint8_t* to) { flatten(packet, to); });

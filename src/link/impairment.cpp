@@ -26,7 +26,7 @@ class ImpairedLink final : public LinkWrapper {
     return LinkWrapper::receive(now);
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     send_due(now);
     burst_.clear();
     for (const OutPacket& packet : packets) {

@@ -50,8 +50,8 @@ class Link {
   // The next burst, valid until the next call. Also does the link's own timed work.
   virtual std::span<const InPacket> receive(Instant now) = 0;
   // Takes every packet: each is sent, copied to a bounded backlog, or dropped and counted. Packets
-  // with one route stay in order. May write to the headers.
-  virtual void send(std::span<OutPacket> packets, Instant now) = 0;
+  // with one route stay in order.
+  virtual void send(std::span<const OutPacket> packets, Instant now) = 0;
   // How many packets send() would take now without a backlog growing. While this is zero,
   // deadline() says when to look again.
   virtual std::size_t room(Instant now) = 0;

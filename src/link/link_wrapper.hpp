@@ -15,7 +15,9 @@ class LinkWrapper : public Link {
   const LinkProperties& properties() const override { return inner_->properties(); }
   LinkCounters& counters() override { return inner_->counters(); }
   std::span<const InPacket> receive(Instant now) override { return inner_->receive(now); }
-  void send(std::span<OutPacket> packets, Instant now) override { inner_->send(packets, now); }
+  void send(std::span<const OutPacket> packets, Instant now) override {
+    inner_->send(packets, now);
+  }
   std::size_t room(Instant now) override { return inner_->room(now); }
   int descriptor() const override { return inner_->descriptor(); }
   Instant deadline() const override { return inner_->deadline(); }

@@ -62,7 +62,7 @@ std::span<const InPacket> FabricLink::receive(Instant /*now*/) {
   return burst_;
 }
 
-void FabricLink::send(std::span<OutPacket> packets, Instant /*now*/) {
+void FabricLink::send(std::span<const OutPacket> packets, Instant /*now*/) {
   for (const OutPacket& out : packets) {
     Packet packet{.buffer = fabric_.buffers().take(),
                   .size = static_cast<std::uint16_t>(out.size()),

@@ -27,7 +27,7 @@ class FabricLink final : public Link {
   const LinkProperties& properties() const override { return properties_; }
   LinkCounters& counters() override { return counters_; }
   std::span<const InPacket> receive(Instant now) override;
-  void send(std::span<OutPacket> packets, Instant now) override;
+  void send(std::span<const OutPacket> packets, Instant now) override;
   std::size_t room(Instant now) override;
   Instant deadline() const override { return room_again_; }
 

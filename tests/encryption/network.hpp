@@ -41,7 +41,7 @@ class TrayLink final : public Link {
       burst_.push_back({each.route, each.bytes, 0, each.forwarded});
     return burst_;
   }
-  void send(std::span<OutPacket> packets, Instant) override {
+  void send(std::span<const OutPacket> packets, Instant) override {
     for (const OutPacket& packet : packets) {
       outbound.push_back({packet.route, Buffer(packet.size())});
       flatten(packet, outbound.back().bytes.data());

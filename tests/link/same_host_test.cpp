@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include "base/random.hpp"
+#include "link/impairment.hpp"
 #include "link/rig.hpp"
 #include "link/shm/ring.hpp"
 #include "link/shm/same_host_link.hpp"
@@ -120,6 +121,36 @@ TEST_F(SameHost, AProcessOnPlainUdpIsReachedThroughTheKernel) {
   EXPECT_EQ(one.count(LinkCounter::same_host_packets), 3);
   EXPECT_EQ(plain.arrivals.back().number(), 5);
   EXPECT_EQ(one.link->shortcut(way, plain.block, clock_now()).window_bytes, 0);
+}
+
+TEST_F(SameHost, DelayedBurstsForBothWaysKeepArriving) {
+  Member one(impair(with_same_host(open_udp_link()), {.delay = 1ms}), "127.0.0.1");
+  Neighbour near("127.0.0.2");
+  Member plain("127.0.0.2");
+  settle({&near, &plain});
+  for (std::size_t round = 1; round <= 3; ++round) {
+    Burst burst;
+    burst.add(way, near.block, 8);
+    burst.add(way, plain.block, 4096);
+    burst.send(*one.link);
+    ASSERT_EQ(one.count(LinkCounter::drop_send_overflow), 0);
+    ASSERT_TRUE(run_until({&one, &near, &plain}, [&] {
+      return near.arrivals.size() == round && plain.arrivals.size() == round;
+    }));
+  }
+}
+
+TEST_F(SameHost, ALargeFrameWithNoChannelIsDroppedAlone) {
+  Neighbour one("127.0.0.1");
+  Member plain("127.0.0.2");
+  settle({&plain});
+  Burst burst;
+  for (const std::size_t size : {65536, 8, 65536, 8, 65536}) burst.add(way, plain.block, size);
+  burst.send(*one.link);
+  ASSERT_TRUE(await(plain, 2));
+  EXPECT_EQ(plain.arrivals[0].number(), 1);
+  EXPECT_EQ(plain.arrivals[1].number(), 3);
+  EXPECT_EQ(one.count(LinkCounter::drop_no_route), 3);
 }
 
 TEST_F(SameHost, LargeFramesWaitUntilTheReaderHasTheChannel) {

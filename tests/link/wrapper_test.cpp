@@ -20,7 +20,7 @@ class Sink final : public LinkWrapper {
   Sink() : LinkWrapper(open_udp_link()) {}
 
   std::size_t room(Instant /*now*/) override { return free_room; }
-  void send(std::span<OutPacket> packets, Instant /*now*/) override {
+  void send(std::span<const OutPacket> packets, Instant /*now*/) override {
     for (const OutPacket& packet : packets) {
       Arrival& arrival = sent.emplace_back(Arrival{{packet.route}, Buffer(packet.size())});
       flatten(packet, arrival.copy.data());

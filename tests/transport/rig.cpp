@@ -17,7 +17,7 @@ std::span<const InPacket> WireLink::receive(Instant now) {
   return burst_;
 }
 
-void WireLink::send(std::span<OutPacket> packets, Instant now) {
+void WireLink::send(std::span<const OutPacket> packets, Instant now) {
   for (const OutPacket& packet : packets) {
     Datagram datagram{packet.route, std::vector<std::uint8_t>(packet.size())};
     flatten(packet, datagram.bytes.data());

@@ -38,7 +38,7 @@ class WireLink final : public Link {
   const LinkProperties& properties() const override { return properties_; }
   LinkCounters& counters() override { return counters_; }
   std::span<const InPacket> receive(Instant now) override;
-  void send(std::span<OutPacket> packets, Instant now) override;
+  void send(std::span<const OutPacket> packets, Instant now) override;
   std::size_t room(Instant) override { return 64; }
   Instant deadline() const override { return inbound_.empty() ? never : inbound_.begin()->first; }
   void listen(const Address&) override {}

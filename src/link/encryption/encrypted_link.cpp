@@ -38,7 +38,7 @@ class EncryptedLink final : public LinkWrapper {
     return burst_;
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     try {
       seal_all(packets, now);
     } catch (const std::exception&) {

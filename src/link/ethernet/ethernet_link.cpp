@@ -90,7 +90,7 @@ class EthernetLink final : public Link {
     return burst_;
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     last_now_ = now;
     model_.packet = nullptr;
     for (const OutPacket& packet : packets) {

@@ -27,6 +27,8 @@ std::uint8_t block_of(const OutPacket& packet) { return packet.header[wire::qpn_
 
 bool is_management(const InPacket& packet) { return packet.bytes[wire::qpn_block_offset] == 0; }
 
+bool is_large(const OutPacket& packet) { return packet.payload_size > wire::max_payload_size; }
+
 // How many packets from the front go to the same process.
 std::size_t run_length(std::span<const OutPacket> packets) {
   const OutPacket& first = packets.front();
@@ -81,23 +83,18 @@ class SameHostLink final : public LinkWrapper {
     return burst_;
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     last_now_ = now;
-    // Packets for the network gather at the front, in order.
-    std::size_t kept = 0;
-    for (std::size_t at = 0; at < packets.size();) {
-      const std::span<OutPacket> run = packets.subspan(at, run_length(packets.subspan(at)));
+    while (!packets.empty()) {
+      const std::span<const OutPacket> run = packets.first(run_length(packets));
       if (Sender::Way* way = sender_.find(run.front().route, block_of(run.front()), now)) {
         sender_.send(*way, run, now);
         last_local_packet_ = now;
       } else {
-        kept = keep_for_network(packets, kept, run);
+        send_by_network(run, now);
       }
-      at += run.size();
+      packets = packets.subspan(run.size());
     }
-    if (kept == 0) return;
-    last_network_packet_ = now;
-    LinkWrapper::send(packets.first(kept), now);
   }
 
   std::size_t room(Instant now) override {
@@ -152,17 +149,16 @@ class SameHostLink final : public LinkWrapper {
     if (receiver_.on_readable(readable)) sender_.forget_refusals();
   }
 
-  std::size_t keep_for_network(std::span<OutPacket> packets, std::size_t kept,
-                               std::span<OutPacket> run) {
-    for (const OutPacket& packet : run) {
+  void send_by_network(std::span<const OutPacket> packets, Instant now) {
+    last_network_packet_ = now;
+    for (;;) {
+      const auto large = std::ranges::find_if(packets, is_large);
+      if (large != packets.begin()) LinkWrapper::send({packets.begin(), large}, now);
+      if (large == packets.end()) return;
       // A large frame whose channel has closed is for a process that has gone.
-      if (packet.payload_size > wire::max_payload_size) {
-        counters().add(LinkCounter::drop_no_route);
-      } else if (OutPacket& place = packets[kept++]; &place != &packet) {
-        place = packet;
-      }
+      counters().add(LinkCounter::drop_no_route);
+      packets = {large + 1, packets.end()};
     }
-    return kept;
   }
 
   LinkProperties properties_ = LinkWrapper::properties();

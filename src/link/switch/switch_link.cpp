@@ -66,7 +66,7 @@ class SwitchLink final : public Link {
     return burst_;
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override {
+  void send(std::span<const OutPacket> packets, Instant now) override {
     last_now_ = now;
     for (const OutPacket& packet : packets) send_one(packet);
     if (writer_.publish()) attachment_.wake_switch();

@@ -67,7 +67,9 @@ class UdpLink final : public Link {
     return packets_;
   }
 
-  void send(std::span<OutPacket> packets, Instant now) override { sender_.send(packets, now); }
+  void send(std::span<const OutPacket> packets, Instant now) override {
+    sender_.send(packets, now);
+  }
 
   std::size_t room(Instant now) override {
     if (sender_.has_backlog()) sender_.send_backlog(now);
