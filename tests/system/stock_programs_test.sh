@@ -8,8 +8,9 @@ server_prefix=("${unprivileged[@]}" "$verbline" run --)
 client_prefix=("${server_prefix[@]}")
 
 # perftest PROGRAM ARG...: both sides end well, and the client prints a row of results.
+# Its times are "inf" when a busy machine spoils perftest's measure of the CPU's clock.
 perftest() {
-  server_and_client "$@" -F && grep -qE '^ *[0-9]+ +[0-9]+ +[0-9.]+ +[0-9.]+' "$work/client.log"
+  server_and_client "$@" -F && grep -qE '^ *[0-9]+ +[1-9][0-9]* +([0-9.]+|inf) ' "$work/client.log"
 }
 
 pingpong() { prints 'iters in' server_and_client "$@" -g 0 -n 50; }
