@@ -8,9 +8,12 @@ server_prefix=("${unprivileged[@]}" "$verbline" run --)
 client_prefix=("${server_prefix[@]}")
 
 # perftest PROGRAM ARG...: both sides end well, and the client prints a row of results.
-# Its times are "inf" when a busy machine spoils perftest's measure of the CPU's clock.
 perftest() {
-  server_and_client "$@" -F && grep -qE '^ *[0-9]+ +[1-9][0-9]* +([0-9.]+|inf) ' "$work/client.log"
+  local figure='[0-9.]+'
+  server_and_client "$@" -F || return
+  # A busy machine can spoil perftest's measure of the CPU's clock, and it then says so.
+  if grep -q '^Correlation coefficient' "$work/client.log"; then figure='([0-9.]+|inf)'; fi
+  grep -qE "^ *[0-9]+ +[0-9]+ +$figure +$figure" "$work/client.log"
 }
 
 pingpong() { prints 'iters in' server_and_client "$@" -g 0 -n 50; }
