@@ -17,6 +17,8 @@ constexpr std::uint8_t response_timeout = 18;
 constexpr std::uint8_t service_timeout = 22;
 // 69 s, which is what Linux asks for.
 constexpr std::uint8_t longest_service_timeout = 24;
+// The first private byte of a DREQ between Verbline ends, when no program waits for its answer.
+constexpr std::uint8_t answer_at_once = 1;
 
 }  // namespace
 
@@ -71,12 +73,15 @@ bool Connection::notify_established(Instant now) {
 
 bool Connection::disconnect(Instant now) {
   if (state_ == State::established || state_ == State::rep_sent) send_dreq(now);
+  if (state_ == State::dreq_received) send_drep(now);
   return state_ >= State::dreq_sent;
 }
 
 void Connection::abandon(Instant now) {
   if (state_ == State::req_sent) {
     give_up_request(now);
+  } else if (state_ == State::dreq_sent) {
+    if (is_verbline(remote_guid_)) send_dreq(now);  // To say that nobody waits any more.
   } else if (!reject({.status = wire::reject_reason::consumer}, now)) {
     disconnect(now);
   }
@@ -116,7 +121,7 @@ bool Connection::on_repeat(const Message& message) {
     return true;
   } else if (state_ == State::dreq_sent && !is_req) {
     answer.kind = Kind::rtu;
-  } else if (state_ >= State::dreq_sent) {
+  } else if (state_ >= State::dreq_sent && state_ != State::dreq_received) {
     answer.kind = Kind::rej;
     answer.status = wire::reject_reason::stale_connection;
   } else {
@@ -163,18 +168,27 @@ bool Connection::on_rej(const Message& refusal, Instant now) {
 }
 
 bool Connection::on_dreq(const Message& request, Instant now) {
-  const bool over = state_ > State::dreq_sent;
+  const bool over = state_ > State::dreq_received;
   if (!over && request.qpn != local_qpn_) return false;
   // The peer closes only what it has established, so its RTU was lost.
   notify_established(now);
   // Any earlier, the program must first see the connection; the peer will ask again.
   if (state_ < State::established) return false;
-  Message answer = addressed({.kind = Kind::drep});
-  answer.remote_id = request.local_id;
-  answer.transaction = request.transaction;
-  host_.send(route_, answer);
-  if (over) return true;
-  end(State::time_wait, now);
+  if (over) {
+    Message answer = addressed({.kind = Kind::drep});
+    answer.remote_id = request.local_id;
+    answer.transaction = request.transaction;
+    host_.send(route_, answer);
+    return true;
+  }
+  transaction_ = request.transaction;
+  const bool peer_waits = !is_verbline(remote_guid_) || request.private_bytes[0] != answer_at_once;
+  if (peer_waits && state_ != State::dreq_sent) {
+    state_ = State::dreq_received;
+    Liveness::unwatch(*this);
+  } else {
+    send_drep(now);
+  }
   report_end(RDMA_CM_EVENT_DISCONNECTED);
   return true;
 }
@@ -229,7 +243,14 @@ void Connection::become_established(Instant now) {
 void Connection::send_dreq(Instant now) {
   state_ = State::dreq_sent;
   service_.reset();
-  send_until_answered({.kind = Kind::dreq, .qpn = remote_qpn_}, now);
+  Message request{.kind = Kind::dreq, .qpn = remote_qpn_};
+  if (is_verbline(remote_guid_) && !is_observed()) request.private_bytes[0] = answer_at_once;
+  send_until_answered(request, now);
+}
+
+void Connection::send_drep(Instant now) {
+  send_final({.kind = Kind::drep});
+  end(State::time_wait, now);
 }
 
 void Connection::refuse(Message refusal, CmSubject subject, Instant now) {

@@ -28,6 +28,8 @@ class Connection final : public Endpoint, private Dependant {
     rep_received,
     established,
     dreq_sent,
+    // The peer keeps its queue pair until we answer, so the answer waits for our program.
+    dreq_received,
     // The three ends: we sent a REJ, the handshake failed otherwise, or it was disconnected.
     refused,
     failed,
@@ -50,6 +52,7 @@ class Connection final : public Endpoint, private Dependant {
 
   void become_established(Instant now);
   void send_dreq(Instant now);
+  void send_drep(Instant now);
   void refuse(Message refusal, wire::CmSubject subject, Instant now);
   void give_up_request(Instant now);
   void end(State state, Instant now);

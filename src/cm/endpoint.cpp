@@ -66,7 +66,7 @@ void Endpoint::linger(Instant now) {
 }
 
 void Endpoint::report(rdma_cm_event_type type, int status, const Message* cause) {
-  if (observer_ != nullptr && !host_.leaving) observer_->on_event(type, status, cause);
+  if (is_observed()) observer_->on_event(type, status, cause);
 }
 
 void Endpoint::wake_at(Instant when) {

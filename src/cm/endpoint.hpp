@@ -73,6 +73,8 @@ class Endpoint : private Timer {
   bool expects_listener() const;
   // The exchange is over.
   void linger(Instant now);
+  // False once the id is destroyed or the process is ending.
+  bool is_observed() const { return observer_ != nullptr && !host_.leaving; }
   void report(rdma_cm_event_type type, int status = 0, const Message* cause = nullptr);
 
   Manager& manager_;

@@ -9,6 +9,8 @@ TEST_F(Cm, ConnectsAndDisconnectsWithFiveDatagrams) {
   EXPECT_EQ(passive->cause.qpn, 0x111111U);
   EXPECT_EQ(active->cause.qpn, 0x222222U);
   ASSERT_TRUE(active->endpoint->disconnect(network.now));
+  network.run_for(1ms);
+  ASSERT_TRUE(passive->endpoint->disconnect(network.now));
   network.run_for(1min);
   EXPECT_EQ(active->events, (Events{response, disconnected, time_wait_exit}));
   EXPECT_EQ(passive->events, (Events{established, disconnected, time_wait_exit}));
@@ -150,6 +152,54 @@ TEST_F(Cm, DataOrADisconnectStandsInForALostRtu) {
   connect();
   active->endpoint->disconnect(network.now);
   network.run_for(1ms);
+  EXPECT_EQ(passive->events, (Events{established, disconnected}));
+}
+
+TEST_F(Cm, ADisconnectIsAnsweredOnceThePeersProgramIsDone) {
+  const std::vector<std::function<void()>> ways_to_be_done{
+      [&] { passive->endpoint->disconnect(network.now); }, [&] { server.close(*passive); },
+      [&] { server.manager.shut_down(network.now); }};
+  for (const auto& be_done : ways_to_be_done) {
+    connect();
+    const Datagram late_request = network.sent[network.sent.size() - 3];
+    ASSERT_EQ(late_request.message().kind, Kind::req);
+    active->endpoint->disconnect(network.now);
+    network.run_for(1ms);
+    network.send(Datagram(late_request));
+    network.run_for(10s);
+    EXPECT_EQ(passive->events, (Events{established, disconnected}));
+    EXPECT_EQ(active->events, Events{response});
+    be_done();
+    network.run_for(1ms);
+    EXPECT_EQ(active->events, (Events{response, disconnected}));
+    EXPECT_EQ(active->status, 0);
+  }
+}
+
+TEST_F(Cm, ADisconnectThatThePeersProgramIgnoresStillEnds) {
+  connect();
+  active->endpoint->disconnect(network.now);
+  network.run_for(19s);
+  EXPECT_TRUE(active->saw(disconnected));
+  EXPECT_EQ(active->status, -ETIMEDOUT);
+  server.close(*passive);
+  network.run_for(3s);
+  EXPECT_EQ(server.manager.endpoint_count(), 0U);
+}
+
+TEST_F(Cm, ADisconnectThatNobodyWaitsForIsAnsweredAtOnce) {
+  connect();
+  client.close(*active);
+  network.run_for(1ms);
+  EXPECT_FALSE(client.manager.awaits_answers());
+
+  connect();
+  active->endpoint->disconnect(network.now);
+  network.run_for(1ms);
+  EXPECT_TRUE(client.manager.awaits_answers());
+  client.manager.shut_down(network.now);
+  network.run_for(1ms);
+  EXPECT_FALSE(client.manager.awaits_answers());
   EXPECT_EQ(passive->events, (Events{established, disconnected}));
 }
 

@@ -61,8 +61,9 @@ TEST_F(RdmaCm, CarriesParametersAndPrivateDataBothWays) {
   ASSERT_EQ(disconnect(active), 0);
   EXPECT_EQ(next_completion(active->recv_cq).status, IBV_WC_WR_FLUSH_ERR);
   expect(server.channel, RDMA_CM_EVENT_DISCONNECTED);
-  expect(client.channel, RDMA_CM_EVENT_DISCONNECTED);
+  EXPECT_FALSE(is_readable(client.channel->fd, 20)) << "the server has yet to disconnect";
   EXPECT_EQ(disconnect(request.id), 0);
+  expect(client.channel, RDMA_CM_EVENT_DISCONNECTED);
 }
 
 TEST_F(RdmaCm, RejectsWithAReason) {
@@ -193,6 +194,7 @@ TEST_F(RdmaCm, MigrationTakesWaitingEventsAlong) {
   EXPECT_EQ(passive->channel, other.channel);
   expect(client.channel, RDMA_CM_EVENT_ESTABLISHED);
   ASSERT_EQ(migrate_id(active, nullptr), 0);
+  ASSERT_EQ(disconnect(passive), 0);
   ASSERT_EQ(disconnect(active), 0);
   EXPECT_EQ(active->event->event, RDMA_CM_EVENT_DISCONNECTED);
   EXPECT_EQ(disconnect(active), 0);
@@ -361,10 +363,10 @@ TEST_F(RdmaCm, TenThousandCyclesLeaveDescriptorsThreadsAndMemoryFlat) {
       const auto [active, passive] = connected_pair();
       write_and_check(active->qp, passive->pd, i);
       disconnect(active);
-      expect(client.channel, RDMA_CM_EVENT_DISCONNECTED);
       expect(server.channel, RDMA_CM_EVENT_DISCONNECTED);
-      client.destroy(active);
       server.destroy(passive);
+      expect(client.channel, RDMA_CM_EVENT_DISCONNECTED);
+      client.destroy(active);
     }
     return std::tuple(entries_in("/proc/self/fd"), entries_in("/proc/self/task"),
                       mallinfo2().uordblks);
