@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
+#include <thread>
 
 #include "checking.hpp"
 
@@ -74,9 +76,12 @@ class Side {
 
   void close() {
     meet("finished", {});
-    // Of two ends that close at once, one may hear of the other's closing first.
-    const ucs_status_t status = outcome(ucp_ep_close_nbx(endpoint, &plain));
-    if (status != UCS_ERR_CONNECTION_RESET) succeed(status, "close");
+    // UCX fails an endpoint that hears of the peer's closing before its own, so from here to its
+    // own neither end makes progress.
+    exchange_files(folder_ + "/closing", rank, {}, sched_yield);
+    // The later end flushes after the other has asked to disconnect, and needs its queue pair.
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    wait(ucp_ep_close_nbx(endpoint, &plain), "close");
     meet("closed", {});
     if (listener_ != nullptr) ucp_listener_destroy(listener_);
     ucp_worker_destroy(worker_);
