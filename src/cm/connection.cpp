@@ -186,6 +186,7 @@ bool Connection::on_dreq(const Message& request, Instant now) {
   if (peer_waits && state_ != State::dreq_sent) {
     state_ = State::dreq_received;
     Liveness::unwatch(*this);
+    stop_expecting_listener();
   } else {
     send_drep(now);
   }
@@ -243,6 +244,7 @@ void Connection::become_established(Instant now) {
 void Connection::send_dreq(Instant now) {
   state_ = State::dreq_sent;
   service_.reset();
+  stop_expecting_listener();
   Message request{.kind = Kind::dreq, .qpn = remote_qpn_};
   if (is_verbline(remote_guid_) && !is_observed()) request.private_bytes[0] = answer_at_once;
   send_until_answered(request, now);

@@ -58,8 +58,12 @@ bool Endpoint::expects_listener() const {
          host_.latest.port == static_cast<std::uint16_t>(service_id_);
 }
 
-void Endpoint::linger(Instant now) {
+void Endpoint::stop_expecting_listener() {
   if (host_.latest.id == local_id_) host_.latest = {};
+}
+
+void Endpoint::linger(Instant now) {
+  stop_expecting_listener();
   service_.reset();
   phase_ = Phase::lingering;
   wake_at(now + time_wait);

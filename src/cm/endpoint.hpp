@@ -71,6 +71,8 @@ class Endpoint : private Timer {
   void extend_patience(Duration span, Instant now);
   // Whether "nothing listens there" should be taken for "not yet", and the request repeated.
   bool expects_listener() const;
+  // A connection that is closing gives no reason to expect one.
+  void stop_expecting_listener();
   // The exchange is over.
   void linger(Instant now);
   // False once the id is destroyed or the process is ending.

@@ -56,6 +56,19 @@ TEST_F(Cm, GivesAConnectedPeerAMomentToListenAgain) {
   EXPECT_EQ(server.requests.size(), 2U);
 }
 
+TEST_F(Cm, ButNotOnceEitherEndHasBegunToDisconnect) {
+  for (End* const* leaver : {&active, &passive}) {
+    connect();
+    server.listening.reset();
+    (*leaver)->endpoint->disconnect(network.now);
+    network.run_for(1ms);
+    const End& again = client.connect(server, port);
+    network.run_for(1ms);
+    EXPECT_EQ(again.events, Events{rejected});
+    server.serve(port);
+  }
+}
+
 TEST_F(Cm, RepeatsALostRejectionWithItsPrivateData) {
   network.drop_if = first(Kind::rej, 3);
   request();
