@@ -16,15 +16,15 @@ hosts() {
   server_prefix=("$verbline" run $1 --) client_prefix=("$verbline" run $2 --)
 }
 
-perftest() { check "$label: $*" server_and_client "$@" -F -n 100; }
+perftest() { check "$label: $*" server_and_client "$@" -F -n 100 "${patient[@]}"; }
 
-# Its -c checks the bytes.
+# Its client leaves as the last message arrives, so this cannot run where that ACK may be lost.
 pingpong() {
   check "$label: ibv_rc_pingpong $*" server_and_client ibv_rc_pingpong -g 0 -c -n 50 "$@"
 }
 
 # connects SERVER_ADDRESS: rdma_cm, with the bytes checked.
-connects() { meet rping -s -a "$1" -C 3 -V -- rping -c -a "$1" -C 3 -V; }
+connects() { meet rping -s -a "$1" -C 20 -S 60000 -V -- rping -c -a "$1" -C 20 -S 60000 -V; }
 
 every_program() {
   check "$label: ibv_devinfo" prints 'active_mtu:\s+4096' on a "${server_prefix[@]}" ibv_devinfo -v
@@ -70,7 +70,8 @@ mixed() {
   hosts "--addr 198.18.1.9/24 --gateway 198.18.1.254 --dpdk=$af_packet" \
     "--addr $address_b/24 --gateway 198.18.2.254 --dpdk=$af_packet"
   perftest ib_read_bw
-  pingpong -s 100000
+  perftest ib_send_bw
+  check "$label: rping" connects 198.18.1.9
 }
 
 start_switch() {

@@ -158,8 +158,12 @@ TEST_F(Switching, CopiesMulticastToEachMember) {
 }
 
 TEST_F(Switching, AStalledClientLosesOnlyItsOwnPacketsAndItsJob) {
-  for (std::uint32_t i = 0; i < 600; ++i) two.send(numbered(i, 4096, one.qpn));
-  EXPECT_TRUE(reaches(two, two, numbered(1, 8, two.qpn)));
+  for (std::uint32_t i = 0; i < 600; ++i) {
+    two.send(numbered(i, 4096, one.qpn));
+    if (i % 100 < 99) continue;
+    // Often enough that the sender's own ring cannot fill, however slow the switch is.
+    EXPECT_TRUE(reaches(two, two, numbered(i, 8, two.qpn)));
+  }
   EXPECT_TRUE(reaches(two, two, numbered(2, 256, wire::management_qpn)));
   ASSERT_TRUE(one.await(200));
   EXPECT_EQ(one.arrivals[199].bytes, numbered(199, 4096, one.qpn));

@@ -41,14 +41,15 @@ client_host=a
 check "two processes on one address" prints rdma-ping-19: ping_pair "$address_a"
 client_host=b
 
+perftest() { server_and_client "$@" -F "${patient[@]}"; }
 with_engines() { VERBLINE_ENGINES=2 "$@"; }
 under_loss() {
   local program
   for program in ib_{write,read,send}_bw; do
-    check "$1 at 2% loss: $program" server_and_client "$program" -F -n 100
+    check "$1 at 2% loss: $program" perftest "$program" -n 100
   done
-  check "$1 at 2% loss: ib_atomic_lat" server_and_client ib_atomic_lat -F -n 100
-  check "$1 at 2% loss: two engines" with_engines server_and_client ib_write_bw -F -n 20 -q 4
+  check "$1 at 2% loss: ib_atomic_lat" perftest ib_atomic_lat -n 100
+  check "$1 at 2% loss: two engines" with_engines perftest ib_write_bw -n 20 -q 4
   check "$1 at 2% loss: rping" prints rdma-ping-19: ping_pair "$2"
 }
 "$testnet" loss "$net" 2
@@ -65,7 +66,7 @@ if [[ -e $work/lib/libverbline-dpdk.so ]]; then
   switch=$!
   wait_until grep -q . "$work/switch"
   hosts "--link switch" ""
-  check "through the switch: ib_write_bw" server_and_client ib_write_bw -F -b -n 20
+  check "through the switch: ib_write_bw" perftest ib_write_bw -b -n 20
   check "through the switch: rping" prints rdma-ping-19: ping_pair 198.18.1.9
   stop "$switch"
 fi

@@ -46,14 +46,19 @@ check "ib_send_bw -R on UD" meet ib_send_bw -R -F -c UD -s 512 -n 50 -- ib_send_
 
 # The server never ends by itself.
 connect_many() {
+  local status=0
   VERBLINE_LOG=info background a "$work/cmtime" "${run[@]}" cmtime -c 2000
   await_listeners "$work/cmtime" || return
-  on b "${run[@]}" cmtime -c 2000 -s "$address_a" >"$work/cmtime.client" 2>&1 || return
+  on b "${run[@]}" cmtime -c 2000 -s "$address_a" >"$work/cmtime.client" 2>&1 || status=$?
   kill -KILL "$started"
-  cat "$work/cmtime.client"
-  ! grep -E "event: RDMA_CM" "$work/cmtime.client"
+  tail -n 20 "$work/cmtime" "$work/cmtime.client"
+  ((status == 0)) && ! grep -E "event: RDMA_CM" "$work/cmtime.client"
 }
-check "cmtime with 2,000 connections" prints "^connect +:" connect_many
+# The server's worker can wake to an empty list. It then takes the list's head for a request.
+connect_many_past_its_race() {
+  connect_many || { grep -q 'the id is null' "$work/cmtime" && connect_many; }
+}
+check "cmtime with 2,000 connections" prints "^connect +:" connect_many_past_its_race
 
 # Each end sleeps for three seconds, so this runs beside what follows.
 multicast() {

@@ -56,7 +56,7 @@ asker = socket.socket(socket.AF_UNIX); asker.connect('\0' + sys.argv[1]); print(
 check "the socket answers its user" prints '^1$' bytes_answered "${unprivileged[@]}"
 check "and no other" prints '^0$' bytes_answered "${stranger[@]}"
 kill -STOP "$client"
-check "a stopped process is named" prints "verbline_answering.* 0$" on b "${user[@]}" stat --prometheus
+check "a stopped process is named" wait_until prints "verbline_answering.* 0$" on b "${user[@]}" stat --prometheus
 kill -KILL "$client"
 wait 2>/dev/null
 check "SIGKILL leaves nothing" exits_with 1 "" sockets
@@ -69,7 +69,7 @@ for port in 20001 20002; do
 done
 check "processes with one pid are both shown" wait_until \
   json_holds "[p['pid'] for p in d['processes']] == [1, 1]" on b "$verbline" stat --json -i 0.01
-ip netns pids "$net-b" | xargs -r kill -KILL
+ip netns pids "$net-b" | xargs -r kill -KILL 2>/dev/null || true # One takes another along.
 wait "${containers[@]}" 2>/dev/null || true
 
 on a "$verbline" perf write-bw --local -n 100 -s 16K --impair loss=5% --pcap "$work/run.pcap" >/dev/null
@@ -83,6 +83,8 @@ for capture in "$work"/{run,deadline}.pcap; do
   HOME=$work "${unprivileged[@]}" tshark -X lua_script:"$work/verbline.lua" -r "$capture" \
     -T fields -E separator='|' -e _ws.col.Info -e infiniband.reth.dmalen -e _ws.expert.message
 done >"$work/decoded"
+# Wireshark says this of some source ports, which the kernel picks.
+sed -Ei 's/Possible traceroute: hop #[0-9]+, attempt #[0-9]+,?//g' "$work/decoded"
 decoded() { check "the dissector shows $1" grep -qE "$2" "$work/decoded"; }
 decoded "the offer" '^Offer accepted version=1'
 decoded "the packet inside a frame" '^Data seq=[0-9]+ RC RDMA Write First.*\|16384\|'
