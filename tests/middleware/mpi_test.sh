@@ -38,7 +38,9 @@ some_were() { (($(total "$1" "$work/carried.log") > 0)); }
 with_loss() {
   network star
   "$testnet" loss "$net" 1
-  check "16 ranks on 4 hosts at 1% loss" job 4 'a b c d' "${over_ucx[@]}" "${forwarded[@]}"
+  # UCX otherwise stops its idle UD interface's timer, and never resends a lost connection reply.
+  check "16 ranks on 4 hosts at 1% loss" job 4 'a b c d' "${over_ucx[@]}" "${forwarded[@]}" \
+    -x UCX_ADAPTIVE_PROGRESS=n
   check "packets were sent again" some_were retransmitted_packets
 }
 
