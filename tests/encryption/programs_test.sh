@@ -33,7 +33,6 @@ hosts() {
   server_prefix=("${keyed[@]}" $1 --) client_prefix=("${keyed[@]}" $2 --)
 }
 ping_pair() { meet rping -s -a "$1" -V -C 20 -S 9000 -- rping -c -a "$1" -V -v -C 20 -S 9000; }
-every_path_is_used() { (($("$testnet" bytes "$net" | awk '$NF > 500000' | wc -l) == 4)); }
 
 hosts "" ""
 check "UD through rdma_cm" prints "transfers complete" meet udaddy -c 2 -- udaddy -c 2 -s "$address_a"
@@ -51,6 +50,16 @@ under_loss() {
   check "$1 at 2% loss: ib_atomic_lat" perftest ib_atomic_lat -n 100
   check "$1 at 2% loss: two engines" with_engines perftest ib_write_bw -n 20 -q 4
   check "$1 at 2% loss: rping" prints rdma-ping-19: ping_pair "$2"
+}
+# One queue pair loads all four links. Their shares vary by chance, so it has several tries.
+every_path_is_used() {
+  for _ in 1 2 3 4 5 6; do
+    "$testnet" bytes "$net" >"$work/before"
+    perftest ib_read_bw -n 100 >/dev/null || return
+    "$testnet" bytes "$net" | paste "$work/before" - |
+      awk '{ print $1, $4 - $2 } $4 - $2 > 500000 { ++used } END { exit used != 4 }' && return
+  done
+  return 1
 }
 "$testnet" loss "$net" 2
 under_loss UDP "$address_a"
