@@ -61,9 +61,10 @@ every_path_is_used() {
   done
   return 1
 }
+# Before any loss, since that moves even a standard queue pair from path to path.
+check "every path is used" every_path_is_used
 "$testnet" loss "$net" 2
 under_loss UDP "$address_a"
-check "every path is used" every_path_is_used
 if [[ -e $work/lib/libverbline-dpdk.so ]]; then
   af_packet=--dpdk=--vdev=net_af_packet,iface=eth
   hosts "--addr 198.18.1.9/24 --gateway 198.18.1.254 $af_packet" \
