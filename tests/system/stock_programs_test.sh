@@ -13,7 +13,7 @@ perftest() {
   server_and_client "$@" -F "${patient[@]}" || return
   # A busy machine can spoil perftest's measure of the CPU's clock, and it then says so.
   if grep -q '^Correlation coefficient' "$work/client.log"; then figure='([0-9.]+|inf)'; fi
-  grep -qE "^ *[0-9]+ +[0-9]+ +$figure +$figure" "$work/client.log"
+  grep -qE "^ *[0-9]+ +[1-9][0-9]* +$figure +$figure" "$work/client.log"
 }
 
 pingpong() { prints 'iters in' server_and_client "$@" -g 0 -n 50; }
