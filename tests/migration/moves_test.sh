@@ -68,7 +68,7 @@ check "leaves the host" move client
 check "and loses nothing" end
 
 stock_program() {
-  local server stream=("${unprivileged[@]}" "$verbline" run -- ib_write_bw -R -F -D "${STREAM_SECONDS:-3}")
+  local server stream=("${unprivileged[@]}" "$verbline" run -- ib_write_bw -R -F "${STREAM_LENGTH:---duration=3}")
   start_on 1 "${stream[@]}"
   server=$!
   wait_until on 1 grep -q 'verbline/2/all/mailbox/[4-7][0-9a-f]\{15\}' /proc/net/unix
