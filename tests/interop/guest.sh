@@ -47,6 +47,7 @@ make_bridge() {
   on a ethtool -K eth tx-udp-segmentation off >/dev/null
 
   # After the UDP header come the opcode, and 21 bytes later a management datagram's class.
+  # A private packet has an opcode that the standard lacks, or is a frame of extended mode.
   on b nft -f - <<'RULES'
 table bridge wire {
   counter private {}
@@ -56,6 +57,7 @@ table bridge wire {
   chain watch {
     type filter hook prerouting priority 0
     udp dport 4791 @th,64,8 != { 0x00-0x17, 0x20-0x2b, 0x64, 0x65 } counter name private
+    udp dport 4791 @th,64,32 0x64008000 @th,104,24 != 1 counter name private
     iifname eth udp dport 4791 @th,64,8 0x64 @th,104,24 1 @th,232,8 0x36 counter name offers
   }
   chain lossy { type filter hook forward priority 0; }

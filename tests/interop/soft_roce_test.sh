@@ -97,11 +97,11 @@ stays_standard() {
   "$@" || return
   local offers private
   offers=$(counted offers) private=$(counted private)
-  echo "$offers offers, $private packets with private opcodes"
+  echo "$offers offers, $private private packets"
   ((offers > 0 && private == 0))
 }
 
-# Shows that the bridge would have seen a private opcode.
+# Shows that the bridge would have seen a private packet.
 verbline_pair_goes_private() {
   on b ip address add "${ipv4[bridge]}/16" dev bridge
   server=bridge client=udp operations ipv4 all 4096 && (($(counted private) > 0))
@@ -155,7 +155,7 @@ for link in "${links[@]}"; do
   server=rxe client=$link against_soft_roce
   server=$link client=rxe against_soft_roce
 done
-try "peer: two Verbline ends do use private opcodes" verbline_pair_goes_private
+try "peer: two Verbline ends do send private packets" verbline_pair_goes_private
 
 try "real: rxe0 is listed first" prints "^devices: rxe0 verbline0$" listed
 try "real: --devices real" prints "^devices: rxe0$" listed --devices real
