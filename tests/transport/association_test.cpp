@@ -212,6 +212,20 @@ TEST_F(Associations, EitherEndMayChangeItsAddressWhicheverIsSending) {
   }
 }
 
+TEST_F(Associations, ANewAddressMayComeLongAfterTheOldOneHasGone) {
+  wire.fate = [this](Datagram& datagram) {
+    return has_both_addresses(*this, datagram) ? delivered : lost;
+  };
+  establish();
+  transfer(a);
+  run_for(5s);
+  a.interfaces.addresses.clear();
+  a.post(request(IBV_WR_RDMA_WRITE, b), {a.segment(0, 8)});
+  run_for(100ms);
+  a.add_address(*Address::parse("198.18.0.77"));
+  EXPECT_EQ(next(a.sent, 10s).status, IBV_WC_SUCCESS);
+}
+
 TEST_F(Associations, RdmaCmReachesAPeerThatHasMovedFromAnEndThatOnlyReceives) {
   std::size_t forwarded = 0;
   wire.fate = [&](Datagram& datagram) {
@@ -230,6 +244,18 @@ TEST_F(Associations, RdmaCmReachesAPeerThatHasMovedFromAnEndThatOnlyReceives) {
   b.engine.transmit(now);
   run_for(1ms);
   EXPECT_EQ(forwarded, 1);
+}
+
+TEST(SendStream, AResendThatIsLostAgainGoesBeforeLaterOnes) {
+  multipath::BlockPool pool(1);
+  multipath::SendStream stream(pool, 0);
+  for (const std::uint64_t offset : {800, 1600, 0, 8}) stream.on_lost({offset, 8});
+  std::vector<std::pair<std::uint64_t, std::size_t>> taken;
+  while (stream.has_lost()) {
+    const multipath::Range range = stream.take_lost(100);
+    taken.emplace_back(range.offset, range.size);
+  }
+  EXPECT_EQ(taken, (decltype(taken){{0, 16}, {800, 8}, {1600, 8}}));
 }
 
 TEST_F(Associations, TwoInterfacesCarryTwiceAsMuch) {

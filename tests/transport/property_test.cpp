@@ -524,6 +524,18 @@ TEST(Property, ADeadPairThatHasBackedOffIsLeftOnceAnotherAnswers) {
     test::Run(seed, Mode::extended, coverage).play();
 }
 
+// Here data goes to a dead pair that was idle through many probes.
+TEST(Property, AnIdlePairsBackOffHoldsUpNoData) {
+  Coverage coverage;
+  test::Run(19931, Mode::extended, coverage).play();
+}
+
+// In these a pair goes down before it has shown that it can spray.
+TEST(Property, APairThatComesBackTriesOtherPortsAgain) {
+  Coverage coverage;
+  for (const std::uint64_t seed : {18247, 89417}) test::Run(seed, Mode::extended, coverage).play();
+}
+
 TEST(Property, LocalTransport) {
   run_seeds(Mode::local, {Counter::not_ready_naks_sent, Counter::timeouts});
 }

@@ -105,7 +105,7 @@ void AddressPair::set_down() {
   state_ = State::down;
   secret_ = network_.environment.entropy.next();
   home_ = {.due = network_.now()};
-  sprayed_.due = never;
+  sprayed_ = {};
 }
 
 void AddressPair::revive() {

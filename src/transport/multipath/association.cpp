@@ -381,8 +381,8 @@ void Association::queue_probes() {
     AddressPair& pair = pairs_[index];
     const unsigned unanswered = pair.flights.unanswered_probes;
     if (!pair.is_up() && pair.flights.frames == 0) continue;
-    // Our own address may have gone.
-    if (unanswered == probes_per_home_probe) on_new_addresses();
+    // Our own address may have gone, and the next may be some time in coming.
+    if (unanswered >= probes_per_home_probe) on_new_addresses();
     if (unanswered > 0) pair.paths().change_steady(network_.now());
     const bool from_home = unanswered % probes_per_home_probe == probes_per_home_probe - 1;
     queue({.is_probe = true,

@@ -52,6 +52,8 @@ std::size_t Recovery::on_sent(const Flight& flight) {
     restart_probe_timer(pair);
     return 0;
   }
+  // An idle pair is probed with the others. Its back-off must not hold up the frames that follow.
+  if (own.frames == 0) own.unanswered_probes = std::min(own.unanswered_probes, 1U);
   added.outstanding = frames_before(added, next_number_);
   const std::size_t cost = added.cost_of(added.outstanding);
   cost_ += cost;

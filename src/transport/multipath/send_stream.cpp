@@ -87,12 +87,16 @@ void SendStream::put_back(Range range, bool was_lost) {
   sent_ = range.offset;
 }
 
+// In the stream's order, since the receiver can deliver nothing before the earliest.
 void SendStream::on_lost(Range range) {
-  if (!lost_.empty() && lost_.back().end() == range.offset) {
-    lost_.back().size += range.size;
-  } else {
-    lost_.push_back(range);
+  const std::size_t place =
+      lost_.partition_point([&](const Range& each) { return each.offset < range.offset; });
+  if (place > 0 && lost_[place - 1].end() == range.offset) {
+    lost_[place - 1].size += range.size;
+    return;
   }
+  lost_.push_back(range);
+  for (std::size_t i = lost_.size() - 1; i > place; --i) std::swap(lost_[i], lost_[i - 1]);
 }
 
 void SendStream::on_delivered(std::uint64_t offset) {
