@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "link/link.hpp"
 #include "transport/congestion/controller.hpp"
 #include "transport/congestion/path_set.hpp"
 
@@ -22,8 +23,8 @@ struct Sender {
     bool window_full = true;
   };
 
-  explicit Sender(Congestion algorithm = Congestion::window)
-      : controller(make_controller(algorithm, round_trip, max_window)) {
+  explicit Sender(Congestion algorithm = Congestion::window, Duration host_jitter = {})
+      : round_trip(host_jitter), controller(make_controller(algorithm, round_trip, max_window)) {
     round_trip.add(base, now);
   }
 
@@ -48,7 +49,7 @@ struct Sender {
   }
 
   Instant now{1s};
-  RoundTrip round_trip{{}};
+  RoundTrip round_trip;
   std::unique_ptr<Controller> controller;
 };
 
@@ -83,6 +84,12 @@ TEST(WindowController, LossInALongQueueMarksAndHeavyLossEachShrinkIt) {
 TEST(WindowController, RandomLossAndAFewMarksDoNot) {
   Sender sender;
   sender.run(300, {.marks = 0.1, .loss = 0.1});
+  EXPECT_EQ(sender.window(), max_window);
+}
+
+TEST(WindowController, TheHostsOwnDelayIsNoQueueThatRandomLossCouldComeFrom) {
+  Sender sender(Congestion::window, LinkProperties().host_jitter);
+  sender.run(300, {.round_trip = base + 40us, .loss = 0.01});
   EXPECT_EQ(sender.window(), max_window);
 }
 

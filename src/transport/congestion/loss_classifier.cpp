@@ -12,6 +12,8 @@ constexpr int peak_per_short_queue = 3;
 // Less than these two is a few packets' time, or jitter.
 constexpr Duration least_short_queue = 10us;
 constexpr int base_per_least_short_queue = 64;
+// Hosts take some tens of microseconds to pass a batch, however empty the network is.
+constexpr int host_jitter_per_least_short_queue = 32;
 // A higher peak may only have been a host off its core.
 constexpr Duration most_short_queue = 500us;
 constexpr int rounds_to_forget_peak = 256;
@@ -28,6 +30,10 @@ constexpr double packets_to_forget = 10000;
 constexpr double rounds_to_forget = 500;
 
 }  // namespace
+
+LossClassifier::LossClassifier(Duration host_jitter)
+    : least_short_queue_(
+          std::max(least_short_queue, host_jitter / host_jitter_per_least_short_queue)) {}
 
 bool LossClassifier::queue_is_short() const { return short_rounds_ == rounds_for_short_queue; }
 
@@ -53,7 +59,7 @@ void LossClassifier::on_round(Duration base, Duration queueing_delay, double mar
                               double delivered, double lost) {
   peak_delay_ = std::max(queueing_delay, peak_delay_ - peak_delay_ / rounds_to_forget_peak);
   short_queue_ =
-      std::min(most_short_queue, std::max({least_short_queue, base / base_per_least_short_queue,
+      std::min(most_short_queue, std::max({least_short_queue_, base / base_per_least_short_queue,
                                            peak_delay_ / peak_per_short_queue}));
   marking_rounds_ = marked_share > 0 ? rounds_to_forget_peak : std::max(marking_rounds_ - 1, 0);
   // A switch that marks at all marks most packets before it drops any.

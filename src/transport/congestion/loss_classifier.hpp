@@ -9,6 +9,8 @@ namespace verbline {
 // Amounts are in packets.
 class LossClassifier {
  public:
+  explicit LossClassifier(Duration host_jitter);
+
   // Below this queueing delay, the queue is far from full.
   Duration short_queue() const { return short_queue_; }
   // Whether it has been short for long enough that the losses found now happened meanwhile.
@@ -24,6 +26,7 @@ class LossClassifier {
  private:
   static constexpr int rounds_for_short_queue = 4;
 
+  Duration least_short_queue_;
   // The longest queueing delay of late, which is at most what the queue holds.
   Duration peak_delay_{};
   Duration short_queue_{};

@@ -28,6 +28,7 @@ class RoundTrip {
     smoothed_ += (sample - smoothed_) / 8;
   }
 
+  Duration host_jitter() const { return host_jitter_; }
   bool known() const { return known_; }
   Duration smoothed() const { return smoothed_; }
   Duration variation() const { return variation_; }

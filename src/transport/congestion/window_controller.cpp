@@ -46,7 +46,9 @@ double WindowController::Round::marked_share() const {
 }
 
 WindowController::WindowController(const RoundTrip& round_trip, std::size_t max_window)
-    : round_trip_(round_trip), cubic_(min_window, static_cast<double>(max_window)) {}
+    : round_trip_(round_trip),
+      cubic_(min_window, static_cast<double>(max_window)),
+      losses_(round_trip.host_jitter()) {}
 
 Duration WindowController::on_sent(std::size_t bytes, bool window_full, Instant /*now*/) {
   const double windows = static_cast<double>(bytes) / cubic_.window();
