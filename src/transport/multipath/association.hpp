@@ -166,7 +166,8 @@ class Association final : private Timer,
   void resend(std::size_t pair, std::size_t bytes);
   void fill(std::size_t bytes, std::size_t pair);
   void write_acks();
-  void send_range(std::size_t pair, Range range, bool is_resend, bool is_light);
+  void send_unsent(std::size_t pair, std::size_t bytes);
+  void send_range(std::size_t pair, std::uint8_t path, Range range, bool is_resend, bool is_light);
   void add_frames(wire::FrameHeader header, const Route& route, Flight& flight);
   // Returns its cost.
   std::size_t send_side_piece(std::size_t pair, Connection& connection);

@@ -82,8 +82,14 @@ void Association::send_data(std::size_t index) {
   write_acks();
   fill(bytes, index);
   if (out_.unsent() == 0 || network_.outbox.full()) return;
+  send_unsent(index, bytes);
+}
+
+void Association::send_unsent(std::size_t index, std::size_t bytes) {
+  AddressPair& pair = pairs_[index];
   const bool is_light = out_.sent() >= light_from_;
-  send_range(index, out_.take_unsent(bytes), false, is_light);
+  const std::uint8_t path = is_light ? pair.steady_path() : pair.path_for_data(false);
+  send_range(index, path, out_.take_unsent(bytes), false, is_light);
 }
 
 // Where probes pass and data never does, each answer would bring the next resend at once.
@@ -97,7 +103,15 @@ void Association::resend(std::size_t index, std::size_t bytes) {
         "the peer answers, but no data reaches it; check the MTU and the firewalls on the way");
   }
   if (stuck <= give_up_time) stuck_resends_ = 0;
-  send_range(index, out_.take_lost(bytes), true, false);
+  // On one path, scattered losses still make one batch.
+  const std::uint8_t path = pairs_[index].path_for_data(true);
+  const std::size_t payload = pairs_[index].payload();
+  do {
+    const Range range = out_.take_lost(bytes);
+    bytes -= std::max(range.size, payload);
+    send_range(index, path, range, true, false);
+  } while (bytes >= payload && out_.has_lost() && network_.outbox.data_room() > 0 &&
+           recovery_.has_room());
 }
 
 void Association::fill(std::size_t bytes, std::size_t pair) {
@@ -152,9 +166,10 @@ FrameHeader Association::header_for(FrameKind kind, const Route& route) {
   return header;
 }
 
-void Association::send_range(std::size_t index, Range range, bool is_resend, bool is_light) {
+void Association::send_range(std::size_t index, std::uint8_t path, Range range, bool is_resend,
+                             bool is_light) {
   AddressPair& pair = pairs_[index];
-  const Route route = route_of(pair, is_light ? pair.steady_path() : pair.path_for_data(is_resend));
+  const Route route = route_of(pair, path);
   std::vector<Bytes>& pieces = table_.pieces();
   const std::size_t size = out_.gather(range, pieces);
   Flight flight{.range = {range.offset, size},
@@ -264,8 +279,7 @@ void Association::send_ack() try {
   } else if (!owing_.empty() && out_.has_room() && recovery_.has_room()) {
     if (out_.idle()) last_progress_ = network_.now();
     write_acks();
-    const bool is_light = out_.sent() >= light_from_;
-    send_range(index, out_.take_unsent(max_frames_per_ack * pair.payload()), false, is_light);
+    send_unsent(index, max_frames_per_ack * pair.payload());
     network_.count(Counter::acks_sent);
     schedule();
   } else if (ack_need_ != AckNeed::none) {
