@@ -39,6 +39,8 @@ struct Environment {
   // Queue pairs that something has happened to, and that have yet to act on it.
   IntrusiveList<QueuePair> unsettled{};
   std::uint64_t requests_received = 0;
+  // Grows with each piece of a SEND, which its program learns of by polling.
+  std::uint64_t sends_received = 0;
   // When the latest WRITE began to arrive, if more of it is to come.
   Instant unfinished_write = never;
   // By an injected fault. Nothing is sent or received.

@@ -102,6 +102,7 @@ Verdict Executor::place(const Request& request, Bytes piece) {
 // On its own, since the compiler takes code that is inlined this deep for cold, and makes it slow.
 [[VERBLINE_FLATTEN, gnu::noinline]] Verdict Executor::place_send(const Request& request,
                                                                  Bytes piece) {
+  ++endpoint_.environment.sends_received;
   if (const Verdict verdict = take_receive(srq_number_); verdict != Verdict::done) return verdict;
   if (const Verdict verdict = fill_receive(placed_, piece, more_after(request));
       verdict != Verdict::done)
@@ -184,6 +185,7 @@ Verdict Executor::store(MemoryView memory, Bytes piece, More more) {
 
 void Executor::receive_datagram(const Request& request, std::uint32_t source_qpn,
                                 const Route& route, Bytes payload) {
+  ++endpoint_.environment.sends_received;
   endpoint_.counters.bytes_received += payload.size();
   if (request.key != endpoint_.attributes.qkey) return on_wrong_queue_key(request.key);
   const Verdict verdict = place_datagram(request, source_qpn, route, payload);

@@ -284,6 +284,21 @@ TEST_P(Handovers, AProgramThatSpinsOnMemoryAfterEachCompletionWaitsForNoLease) {
   EXPECT_LE(round_trip({a, 1}, {.process = b, .lead = 0, .think_steps = 150}), 150us + 3 * at_once);
 }
 
+TEST_P(Handovers, ASendThatWaitsOutALeaseIsNoSignOfSpinningOnMemory) {
+  connect();
+  for (const ibv_wr_opcode opcode : {IBV_WR_SEND, IBV_WR_RDMA_WRITE}) {
+    spin(b);
+    rig.b.post_receive(0, {rig.b.segment(0, 8)});
+    rig.a.post(request(opcode, rig.b), {rig.a.segment(0, 8)});
+    a.handover.post_with_clock();
+    spend(bound);
+    spin(b);
+    b.write();
+    time_while([&] { return !b.poll(); });
+    EXPECT_EQ(b.owner, opcode == IBV_WR_SEND ? Owner::caller : Owner::thread);
+  }
+}
+
 TEST_P(Handovers, AnAcknowledgementSoonStopsWaitingForAReplyThatDoesNotCome) {
   connect();
   round_trip({a, 1}, {b, 0});

@@ -265,12 +265,15 @@ bool Handover::run_thread(bool doorbell_rang) {
   if (alarm_ <= now) alarm_ = never;
   if (request_time_ != never && now - request_time_ >= longest_wait) give_up_on_reply();
 
+  const std::uint64_t sends = engine_.sends_received();
   const bool worked = run_engine(now);
   if (got_request_) {
     // Calls with a wait for a message between them are no run.
     polls_in_a_row_ = 0;
     if (armed_at_ == never) posts_in_a_row_ = 0;
-    if (lapsed || std::exchange(handed_back_, false)) hand_backs_ = hand_backs_per_incident;
+    // Nobody spins on memory for a SEND.
+    if (lapsed || std::exchange(handed_back_, false))
+      hand_backs_ = engine_.sends_received() == sends ? hand_backs_per_incident : 0;
   }
   thread_awake_ = true;
   if (options_.busy || lingers(worked, now) || (worked && !options_.link_wakes)) return true;

@@ -47,6 +47,7 @@ class Engine {
   Statistics statistics() const;
   Instant now() const { return environment_.now; }
   std::uint64_t requests_received() const { return environment_.requests_received; }
+  std::uint64_t sends_received() const { return environment_.sends_received; }
   Instant unfinished_write() const { return environment_.unfinished_write; }
 
   // For a checkpoint: moves connections from shared memory to the network, and asks their peers to
