@@ -3,7 +3,11 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
 #include <numeric>
+#include <string>
+#include <thread>
 
 #include "checking.hpp"
 
@@ -111,6 +115,14 @@ void check_atomics(const World& world) {
   require(world.rank != 0 || counter[0] == std::ssize(tickets), "the counter after fetch-and-add");
 }
 
+// Over UCX's TCP, MPICH 4.0 hangs in MPI_Finalize if a rank answers its peer's last flush before it
+// has sent its own. So the ranks first meet in a folder, where none of them makes progress.
+void meet_in(const std::filesystem::path& folder, const World& world) {
+  std::filesystem::create_directories(folder / std::to_string(world.rank));
+  while (std::distance(std::filesystem::directory_iterator(folder), {}) < world.size)
+    std::this_thread::yield();
+}
+
 }  // namespace
 }  // namespace verbline::testing
 
@@ -125,6 +137,7 @@ int main(int argc, char** argv) {
   check_put_and_get(world, 20001);
   check_atomics(world);
   MPI_Barrier(MPI_COMM_WORLD);
+  if (const char* folder = std::getenv("MPI_CHECK_MEETING")) meet_in(folder, world);
   MPI_Finalize();
   if (world.rank == 0) std::printf("right on %d ranks\n", world.size);
 }

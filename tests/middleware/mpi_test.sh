@@ -15,7 +15,7 @@ if [[ $1 == mpi ]]; then
   over_tcp=(--mca pml ob1 --mca btl "tcp,self" --mca osc "^ucx")
 else
   mpirun=(mpiexec.hydra -launcher rsh -launcher-exec "$shell" -iface eth -hosts)
-  over_tcp=(-genv UCX_TLS "tcp,self")
+  over_tcp=(-genv UCX_TLS "tcp,self" -genv MPI_CHECK_MEETING "$work/meeting")
   # Debian gives the library another name.
   [[ -z ${TEST_PREFIX:-} ]] || ln -s "$TEST_PREFIX/lib/libmpi.so.12" "$work/libmpich.so.12"
   [[ -z ${TEST_PREFIX:-} ]] || LD_LIBRARY_PATH+=:$work
