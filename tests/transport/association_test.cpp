@@ -58,6 +58,12 @@ class Associations : public Rig, public testing::Test {
     return *sizes.rbegin();
   }
 
+  void let_addresses_change() {
+    wire.fate = [this](Datagram& datagram) {
+      return has_both_addresses(*this, datagram) ? delivered : lost;
+    };
+  }
+
   void put_a_behind_nat() {
     wire.fate = [this](Datagram& datagram) { return nat.passes(datagram) ? delivered : lost; };
   }
@@ -195,9 +201,7 @@ TEST_F(Associations, AStrangersCopyOfAFrameDrawsNoData) {
 }
 
 TEST_F(Associations, EitherEndMayChangeItsAddressWhicheverIsSending) {
-  wire.fate = [this](Datagram& datagram) {
-    return has_both_addresses(*this, datagram) ? delivered : lost;
-  };
+  let_addresses_change();
   establish();
   std::uint8_t serial = 10;
   for (Host* moving : {&a, &b}) {
@@ -213,9 +217,7 @@ TEST_F(Associations, EitherEndMayChangeItsAddressWhicheverIsSending) {
 }
 
 TEST_F(Associations, ANewAddressMayComeLongAfterTheOldOneHasGone) {
-  wire.fate = [this](Datagram& datagram) {
-    return has_both_addresses(*this, datagram) ? delivered : lost;
-  };
+  let_addresses_change();
   establish();
   transfer(a);
   run_for(5s);

@@ -507,6 +507,11 @@ void run_seeds(Mode mode, std::initializer_list<Counter> expected) {
   EXPECT_GT(coverage.longest_read, 128 << 10) << "no READ was split";
 }
 
+void replay(std::initializer_list<std::uint64_t> seeds) {
+  Coverage coverage;
+  for (const std::uint64_t seed : seeds) Run(seed, Mode::extended, coverage).play();
+}
+
 TEST(Property, StandardMode) {
   run_seeds(Mode::standard, {Counter::sequence_naks_sent, Counter::not_ready_naks_sent,
                              Counter::timeouts, Counter::notifications_received});
@@ -518,23 +523,13 @@ TEST(Property, ExtendedMode) {
 }
 
 // In these runs all pairs fall silent together, and only some come back.
-TEST(Property, ADeadPairThatHasBackedOffIsLeftOnceAnotherAnswers) {
-  Coverage coverage;
-  for (const std::uint64_t seed : {1573, 5335, 5656})
-    test::Run(seed, Mode::extended, coverage).play();
-}
+TEST(Property, ADeadPairThatHasBackedOffIsLeftOnceAnotherAnswers) { replay({1573, 5335, 5656}); }
 
 // Here data goes to a dead pair that was idle through many probes.
-TEST(Property, AnIdlePairsBackOffHoldsUpNoData) {
-  Coverage coverage;
-  test::Run(19931, Mode::extended, coverage).play();
-}
+TEST(Property, AnIdlePairsBackOffHoldsUpNoData) { replay({19931}); }
 
 // In these a pair goes down before it has shown that it can spray.
-TEST(Property, APairThatComesBackTriesOtherPortsAgain) {
-  Coverage coverage;
-  for (const std::uint64_t seed : {18247, 89417}) test::Run(seed, Mode::extended, coverage).play();
-}
+TEST(Property, APairThatComesBackTriesOtherPortsAgain) { replay({18247, 89417}); }
 
 TEST(Property, LocalTransport) {
   run_seeds(Mode::local, {Counter::not_ready_naks_sent, Counter::timeouts});

@@ -18,7 +18,8 @@ on_demand = yes
 srq_resize = no
 
 # ibv_devinfo -v of mlx5 adapters, model not confirmed, in github.com/openucx/ucx/issues/9212
-# and 10317, which agree; the message size is from issue 10430
+# and github.com/openucx/ucx/issues/10317, which agree; the message size is from
+# github.com/openucx/ucx/issues/10430
 max_srq = 8388608
 max_srq_wr = 32767
 max_srq_sge = 31
